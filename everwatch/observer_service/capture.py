@@ -22,7 +22,8 @@ class Recent(logging.Handler):
         self._lines: dict[int, deque[LogLine]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (copy := current.get()) is None:
+        # What an ended copy left behind must not crowd out its successor's lines.
+        if (copy := current.get()) is None or copy.ended:
             return
         try:
             text = storable(logs.render(record), LINE_LENGTH)

@@ -10,7 +10,6 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from everwatch.common import masking
-from everwatch.common.errors import EverwatchError
 from everwatch.common.events import (
     MAX_COMMIT_BYTES,
     MAX_STATE_BYTES,
@@ -23,7 +22,6 @@ from everwatch.common.events import (
 )
 from everwatch.common.spec import WORD
 from everwatch.common.topics import check_topic
-from everwatch.observer_service.errors import Fenced
 from everwatch.observer_service.inbox import Inbox
 
 if TYPE_CHECKING:
@@ -132,8 +130,9 @@ class Context:
         return text
 
     def beat(self) -> None:
-        """Say that data is flowing."""
-        self._copy.beat()
+        """Say that data is flowing. Once the attempt has ended, this does nothing."""
+        if self._copy.context is self:
+            self._copy.beat()
 
     async def commit(
         self,
@@ -155,13 +154,10 @@ class Context:
         if growth > 0 and copy.state._size + growth > MAX_STATE_BYTES:
             raise ValueError(f"the state would pass its limit of {MAX_STATE_BYTES} bytes")
         await copy.confirmed()
+        copy.fence(self)
         seq = None if ack is None else self._inbox().consume(ack)
-        answer = await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq)))
-        if answer.fenced:
-            raise Fenced(f"epoch {copy.epoch} of {copy.name} is no longer the current copy")
-        if answer.error:
-            raise EverwatchError(answer.error)
-        copy.beat()
+        copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))))
+        self.beat()
 
     async def emit(self, topic: str, data: Any) -> None:
         """Send an event without storing it first. Waits only while the buffer is full."""
@@ -169,6 +165,7 @@ class Context:
         event = self._envelope(topic, data)
         if copy.host.full:
             await copy.wait(copy.host.room())
+            copy.fence(self)
         copy.emitted = copy.host.emit(event)
         copy.beat()
 
@@ -214,7 +211,7 @@ class Context:
 
     def _current(self) -> Copy:
         if self._copy.context is not self:
-            raise Fenced(f"this attempt of {self.name} has ended")
+            self._copy.fence(self)
         return self._copy
 
     def _envelope(self, topic: str, data: Any) -> Envelope:

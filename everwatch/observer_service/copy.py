@@ -25,7 +25,7 @@ from everwatch.common.spec import Options
 from everwatch.common.units import format_duration
 from everwatch.observer_service import lifeline, secrets
 from everwatch.observer_service.context import Context, State
-from everwatch.observer_service.errors import Fatal, RetryAfter, Returned, Stalled
+from everwatch.observer_service.errors import Fatal, Fenced, RetryAfter, Returned, Stalled
 from everwatch.observer_service.host import Host
 from everwatch.observer_service.inbox import Inbox
 from everwatch.observer_service.kinds import Kind
@@ -64,9 +64,9 @@ class Copy:
     """Runs a kind's function until it is cancelled, gives up or completes."""
 
     __slots__ = (
-        "_state", "children", "committing", "context", "emitted", "epoch", "failures", "host", "id",
-        "inbox", "kind", "last_beat", "name", "params", "plan", "stalled", "stopping", "task",
-        "timer", "waiting",
+        "_state", "attempts", "children", "committing", "context", "emitted", "epoch", "failures",
+        "host", "id", "inbox", "kind", "last_beat", "name", "params", "plan", "stalled", "stopping",
+        "task", "timer", "waiting",
     )  # fmt: skip
 
     def __init__(self, host: Host, kind: Kind, begin: Begin) -> None:
@@ -87,7 +87,7 @@ class Copy:
         self.emitted: asyncio.Future[Answer] | None = None
         self.last_beat = 0.0
         self.stalled = self.stopping = False
-        self.waiting = 0
+        self.waiting = self.attempts = 0
 
     def begin(self, begin: Begin) -> None:
         """Call it in a context of the copy's own."""
@@ -119,6 +119,24 @@ class Copy:
             self._state = State({})
         return self._state
 
+    @property
+    def ended(self) -> bool:
+        return self.task is None
+
+    def fence(self, context: Context | None, answer: Answer | None = None) -> None:
+        """Refuse a call of an ended attempt. One from a task that is not ours to cancel may have
+        waited through that end, so each call comes here again after each wait."""
+        if self.context is not context:
+            raise Fenced(f"this attempt of {self.name} has ended")
+        if answer is not None:
+            self.accept(answer)
+
+    def accept(self, answer: Answer) -> None:
+        if answer.fenced:
+            raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
+        if answer.error:
+            raise EverwatchError(answer.error)
+
     def beat(self) -> None:
         self.host.beats[self.id] = time.time()
         self.last_beat = self.host.loop.time()
@@ -126,13 +144,15 @@ class Copy:
     async def wait(self, call: Awaitable[T]) -> T:
         """Wait on Everwatch itself, with the stall clock stopped."""
         self.waiting += 1
-        began = self.host.loop.time()
+        began, attempt = self.host.loop.time(), self.attempts
         try:
             return await call
         finally:
-            self.waiting -= 1
-            now = self.host.loop.time()
-            self.last_beat = min(now, self.last_beat + now - began)
+            # What an ended attempt still waits for does not stop the next one's clock.
+            if attempt == self.attempts:
+                self.waiting -= 1
+                now = self.host.loop.time()
+                self.last_beat = min(now, self.last_beat + now - began)
 
     async def confirmed(self) -> None:
         """Wait until the broker has what was emitted, so that nothing durable runs ahead of it."""
@@ -146,8 +166,8 @@ class Copy:
             if not (future.result().fenced or future.result().error):
                 self.state._apply(changes)
 
-        number = next(self.host.numbers)
-        self.committing = self.host.call(Commit(number, self.id, dict(changes), events, ack))
+        commit = Commit(next(self.host.numbers), self.id, self.epoch, dict(changes), events, ack)
+        self.committing = self.host.call(commit)
         self.committing.add_done_callback(stored)
         return self.committing
 
@@ -156,16 +176,16 @@ class Copy:
         try:
             while True:
                 number = next(self.host.numbers)
-                call = self.host.call(Acquire(number, self.id, budget, cost))
+                call = self.host.call(Acquire(number, self.id, self.epoch, budget, cost))
                 await self.wait(asyncio.wait([call], timeout=NOTABLE_WAIT))
+                self.fence(context)
                 # Before a first attempt, the claim has already given this reason.
                 if not (call.done() or shown) and (context or self.failures):
                     shown = True
                     reason = f"waiting for budget {budget}"
                     self._tell("throttled", "processing" if context else "retrying", reason)
                 answer = await self.wait(asyncio.shield(call))
-                if answer.error:
-                    raise EverwatchError(answer.error)
+                self.fence(context, answer)
                 # A permit used late would crowd the ones that follow it.
                 if lifeline.now() <= answer.until:
                     return
@@ -197,7 +217,7 @@ class Copy:
         except Exception as error:
             self._spawn(self._after(error))
             return
-        self.context = context
+        self.context, self.attempts, self.waiting = context, self.attempts + 1, 0
         self._spawn(coroutine)
         if announce:
             self._tell("running", "processing", "running")
@@ -222,7 +242,7 @@ class Copy:
                 due.append(healthy_at)
             else:
                 self.failures = 0
-                self.host.send(Tried(self.id, 0))
+                self.host.send(Tried(self.id, self.epoch, 0))
         self.timer = self.host.loop.call_at(min(due) + 0.001, self._watch, began) if due else None
 
     def _done(self, task: asyncio.Task[None]) -> None:
@@ -282,7 +302,7 @@ class Copy:
         event = 0 if isinstance(error, Crashed) else self.inbox.fail() if self.inbox else None
         if any(isinstance(each, RetryAfter) for each in causes(error)):
             event = None
-        self.host.send(Tried(self.id, self.failures, verdict.delay, detail, event))
+        self.host.send(Tried(self.id, self.epoch, self.failures, verdict.delay, detail, event))
         if verdict.hold and self.plan.budget:
             self.host.send(Hold(self.plan.budget, verdict.hold))
         if verdict.delay is None:
@@ -305,12 +325,13 @@ class Copy:
     def _tell(
         self, event: str, status: Literal["created", "processing", "retrying"], reason: str
     ) -> None:
-        self.host.send(Told(self.id, event, status, reason))
+        self.host.send(Told(self.id, self.epoch, event, status, reason))
 
     def _end(self, outcome: Outcome, reason: str) -> None:
         self.task = None
         self.host.ending.pop(self.id, None)
-        self.host.send(Ended(self.id, outcome, reason))
+        self.host.flush()
+        self.host.send(Ended(self.id, self.epoch, outcome, reason))
 
 
 def adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:

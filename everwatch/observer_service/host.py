@@ -69,13 +69,16 @@ class Host:
         """Add to this turn's batch. The future ends when the broker has confirmed the batch."""
         if self._batch is None:
             self._batch = ([], self.loop.create_future())
-            self.loop.call_soon(self._flush, *self._batch)
+            self.loop.call_soon(self.flush)
         self._batch[0].append(event)
         self._unconfirmed += len(event.body) + EMIT_OVERHEAD
         return self._batch[1]
 
-    def _flush(self, events: list[Envelope], confirmed: asyncio.Future[Answer]) -> None:
-        self._batch = None
+    def flush(self) -> None:
+        """Send this turn's batch."""
+        if self._batch is None:
+            return
+        (events, confirmed), self._batch = self._batch, None
         size = sum(len(event.body) + EMIT_OVERHEAD for event in events)
 
         def free(_: object) -> None:

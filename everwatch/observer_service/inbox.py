@@ -37,7 +37,9 @@ class Inbox:
 
     async def acknowledge(self) -> None:
         if self.in_hand is not None:
+            context = self._copy.context
             await self._copy.confirmed()
+            self._copy.fence(context)
         if self.in_hand is not None:
             stored = self._copy.commit({}, [], self.in_hand[0])
             self.in_hand = None
@@ -52,17 +54,20 @@ class Inbox:
         return held[0] if held else None
 
     async def next(self, idle: float | None) -> Event | None:
-        copy = self._copy
+        copy, context = self._copy, self._copy.context
         await self.acknowledge()
+        copy.fence(context)
         while not self._ready:
             if self._fetch is None:
-                self._fetch = copy.host.call(Fetch(next(copy.host.numbers), copy.id))
+                self._fetch = copy.host.call(Fetch(next(copy.host.numbers), copy.id, copy.epoch))
             fetch = self._fetch
             await copy.wait(asyncio.wait([fetch], timeout=idle))
+            copy.fence(context)
             if not fetch.done():
                 return None
             if self._fetch is fetch:
                 self._fetch = None
+                copy.accept(fetch.result())
                 self._ready.extend(fetch.result().events)
         seq, envelope = self._ready.popleft()
         self.in_hand = (seq, envelope.id)

@@ -78,7 +78,8 @@ class Runner:
             if outage and copy.waiting:
                 ending[id] = now
             elif now - since > self._config["stop_grace"]:
-                self.pipe.send(Stuck(id, storable(_where(copy), watchdog.STACK_LENGTH)))
+                stack = storable(_where(copy), watchdog.STACK_LENGTH)
+                self.pipe.send(Stuck(id, copy.epoch, stack))
 
 
 def _where(copy: Copy) -> str:

@@ -79,27 +79,36 @@ class Switchboard:
             self._flushing.pop(observer)()
 
     def received(self, runner: Process, message: wire.Up) -> None:
+        if isinstance(message, wire.FromCopy):
+            slot = self.roster.slots.get(message.id)
+            if slot is not None and slot.runner is runner and slot.epoch == message.epoch:
+                self._from_copy(runner, slot, message)
+            elif isinstance(message, wire.Call):
+                runner.send(wire.Answer(message.call, fenced=True))
+            return
         match message:
-            case wire.Ended():
-                self.roster.ended(self.roster.slots[message.id], message.outcome, message.reason)
-            case wire.Commit() | wire.Tried():
-                self._ledger.add(runner, self.roster.slots[message.id].epoch or 0, message)
             case wire.Emit():
                 self._emits.add((runner, message))
-            case wire.Fetch():
-                self._ledger.after(partial(self.readers.wait, message.id, runner, message.call))
-            case wire.Told(id, event, status, reason):
-                slot = self.roster.slots[id]
-                slot.seq += 1
-                self.telemetry.report(Report(id, slot.epoch or 0, slot.seq, event, status, reason))
             case wire.Pulse():
                 self.telemetry.pulse(message)
-            case wire.Acquire():
-                self._permits.ask(runner, message)
             case wire.Withdraw():
                 self._permits.withdraw(runner, message)
             case wire.Hold():
                 self._permits.hold(message)
+
+    def _from_copy(self, runner: Process, slot: Slot, message: wire.FromCopy) -> None:
+        match message:
+            case wire.Ended():
+                self.roster.ended(slot, message.outcome, message.reason)
+            case wire.Commit() | wire.Tried():
+                self._ledger.add(runner, message.epoch, message)
+            case wire.Fetch():
+                self._ledger.after(partial(self.readers.wait, message.id, runner, message.call))
+            case wire.Told(id, epoch, event, status, reason):
+                slot.seq += 1
+                self.telemetry.report(Report(id, epoch, slot.seq, event, status, reason))
+            case wire.Acquire():
+                self._permits.ask(runner, message)
             case wire.Stuck():
                 what = f"ignored its cancellation for {format_duration(self._settings.stop_grace)}"
                 runner.kill(Cause(what, message.id, message.stack))

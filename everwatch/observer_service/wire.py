@@ -74,6 +74,7 @@ class Told(Message):
     """A change of status within the epoch."""
 
     id: int
+    epoch: int
     event: str
     status: Literal["created", "processing", "retrying"]
     reason: str
@@ -83,6 +84,7 @@ class Tried(Message):
     """The count of failures in a row has changed. `wait` is the back-off, if there is one."""
 
     id: int
+    epoch: int
     attempt: int
     wait: float | None = None
     error: str | None = None
@@ -94,6 +96,7 @@ class Ended(Message):
     """The copy is really gone, with every task that it started."""
 
     id: int
+    epoch: int
     outcome: Outcome = "cancelled"
     reason: str = ""
 
@@ -102,6 +105,7 @@ class Stuck(Message):
     """The copy has ignored its cancellation for the whole grace period."""
 
     id: int
+    epoch: int
     stack: str
 
 
@@ -116,17 +120,21 @@ class Call(Message):
 
 class Commit(Call):
     id: int
+    epoch: int
     changes: dict[str, bytes | None]
     events: list[Envelope]
     ack: int | None
 
 
 class Emit(Call):
+    """Many copies' events. The runner has fenced each, and sends it ahead of its copy's `Ended`."""
+
     events: list[Envelope]
 
 
 class Acquire(Call):
     id: int
+    epoch: int
     budget: str
     cost: int
 
@@ -142,9 +150,10 @@ class Fetch(Call):
     """Answered once the inbox has events, and after every commit sent before it."""
 
     id: int
+    epoch: int
 
 
 Down = Begin | Cancel | Ping | Answer
-Up = (
-    Hello | Pulse | Told | Tried | Ended | Stuck | Hold | Commit | Emit | Acquire | Withdraw | Fetch
-)
+# Each names the copy that it comes from, and counts only while that copy holds its slot.
+FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
+Up = FromCopy | Hello | Pulse | Hold | Emit | Withdraw
