@@ -123,7 +123,13 @@ class ServiceSettings(Settings):
     processes: int | None = Field(
         None, ge=1, le=256, description="Shared runners. By default, one a core."
     )
+    isolated_capacity: int | None = Field(
+        None, ge=1, description="Observers with a runner of their own. By default, from the memory."
+    )
     imports: list[str] = Field([], description="Modules or files that define kinds.")
+    import_timeout: Duration = Field(
+        120.0, gt=0, description="How long a new runner may take to import the kinds."
+    )
     secrets_dir: Path | None = Field(None, description="A folder with one file a secret.")
     allow_folders: list[Path] = Field([], description="Where the kind `file` may read.")
     allow_programs: list[str] = Field([], description="What the kind `command` may run.")

@@ -12,6 +12,9 @@ SUSPICION = 6 * 3600.0
 WAYS = 4
 # Beyond this many shared runners, suspects are split only in two.
 MANY_RUNNERS = 32
+# This many SIGKILLs in a row of an observer's own runner, each this soon after its start, may be
+# an operator's or the kernel's doing. More are taken for the observer's, so that it backs off.
+FREE_KILLS, YOUNG = 3, 60.0
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,15 @@ def death(status: int, samples: Sequence[tuple[int | None, str] | None]) -> Caus
     return Cause(f"crashed its runner ({name})", certain=status != -signal.SIGKILL)
 
 
-def culprit(cause: Cause, observers: Sequence[int]) -> int | None:
+def kills_in_a_row(before: int, observers: int, age: float) -> int:
+    """The count that the observers of a dead runner take to their next one."""
+    return before + 1 if observers == 1 and age < YOUNG else 0
+
+
+def culprit(cause: Cause, observers: Sequence[int], kills: int) -> int | None:
     if cause.culprit is not None:
         return cause.culprit if cause.culprit in observers else None
-    return observers[0] if len(observers) == 1 else None
+    return observers[0] if len(observers) == 1 and (cause.certain or kills > FREE_KILLS) else None
 
 
 def regroup(suspects: Sequence[T], *, split: bool, runners: int) -> list[Sequence[T]]:

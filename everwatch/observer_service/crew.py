@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Final
 
 import psutil
 
@@ -17,12 +18,14 @@ from everwatch.observer_service import containment, lifeline
 from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.machine import Machine
 from everwatch.observer_service.process import Process
-from everwatch.observer_service.wire import Up
+from everwatch.observer_service.solos import Solos
+from everwatch.observer_service.wire import Begin, Told, Up
 
 log = logging.getLogger("everwatch")
 
 # Ticks between two tries to start a runner whose code does not load.
 RETRY_BOOT = 5
+BOOTING = "waiting for its runner to start"
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,15 @@ class Fate:
     stack: str | None = None
     # This service cannot run it at all now.
     leave: bool = False
+    kills: int = 0
 
 
 class Crew:
     def __init__(self, settings: ServiceSettings, machine: Machine) -> None:
         self._settings, self._machine = settings, machine
-        self._booting = asyncio.Semaphore(machine.cores)
+        # By `solo`: a shared runner must not wait behind a thousand others.
+        self._booting = {solo: asyncio.Semaphore(machine.cores) for solo in (False, True)}
+        self.solos = Solos()
         self._tasks: dict[Process, asyncio.Task[None]] = {}
         self._shared: list[Process] = []
         self._deadline = lifeline.now() + YEAR
@@ -62,17 +68,45 @@ class Crew:
                 died = self.broken or "a runner died while importing"
                 raise EverwatchError(hello.error if hello else died)
             self.kinds = {(i := KindInfo.model_validate_json(k)).name: i for k in hello.kinds}
+        size = max((_size(runner) for runner in self._shared), default=0)
+        self.solos.limit = self._settings.isolated_capacity or self._machine.runners_that_fit(size)
 
-    def choose(self, *, solo: bool, preferred: Process | None = None) -> Process:
-        if solo:
-            return self._add(solo=True)
+    @property
+    def warm(self) -> bool:
+        """Whether a new observer that shares a runner would get one that is up."""
+        return any(runner.up for runner in self._shared[: self._machine.processes])
+
+    def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Process:
+        runner = self._make(solo=True) if solo else self._choose(fate.runner if fate else None)
+        if fate:
+            runner.kills = fate.kills
+        runner.begin(begin)
+        if solo and self.solos.enter(runner):
+            self._launch(runner)
+        elif solo:
+            full = f"service {self._settings.name} has no room for another runner"
+            cure = f"add a service, or raise its `isolated_capacity` from {self.solos.limit}"
+            self._tell_waiting(runner, begin, f"waiting: {full}; {cure}")
+        if begin.announced and not runner.up:
+            # The runner that the claim counted on has died since.
+            self._tell_waiting(runner, begin, BOOTING)
+        return runner
+
+    def _tell_waiting(self, runner: Process, begin: Begin, reason: str) -> None:
+        begin.announced = False
+        status: Final = "retrying" if begin.wait else "created"
+        told = Told(begin.id, begin.epoch, "waiting", status, reason)
+        # Only once the caller has noted the runner does a message from it count.
+        asyncio.get_running_loop().call_soon(self.on_message, runner, told)
+
+    def _choose(self, preferred: Process | None) -> Process:
         if preferred in self._shared:
             return preferred
         if len(self._shared) == 1:
             return self._shared[0]
         # Runners beyond the usual number came of a split. They take nothing new, and end empty.
         usual = self._shared[: self._machine.processes] or [self._add()]
-        return min(usual, key=lambda runner: len(runner.observers))
+        return min(usual, key=lambda runner: (not runner.up, len(runner.observers)))
 
     def vacate(self, runner: Process, observer: int) -> None:
         runner.observers.discard(observer)
@@ -80,6 +114,7 @@ class Crew:
         if not runner.observers and (runner.solo or spare):
             if spare:
                 self._shared.remove(runner)
+            self.solos.leave(runner)
             runner.retire()
 
     def extend(self, deadline: float) -> None:
@@ -100,6 +135,10 @@ class Crew:
                     if size > (limit := self._machine.runner_memory):
                         what = f"outgrew its runner's memory limit of {limit // 2**20} MiB"
                         runner.kill(Cause(what, certain=True))
+        for runner in self.solos.next():
+            self._launch(runner)
+            for begin, _ in runner.unsent.values():
+                self._tell_waiting(runner, begin, BOOTING)
         if self.broken and self._ticks % RETRY_BOOT == 0:
             self._replenish()
             if all(runner.hello.done() for runner in self._tasks):
@@ -119,15 +158,20 @@ class Crew:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _add(self, *, solo: bool = False) -> Process:
-        runner = Process(self._settings, lambda *said: self.on_message(*said), solo=solo)
+        self._launch(runner := self._make(solo=solo))
+        return runner
+
+    def _make(self, *, solo: bool) -> Process:
+        return Process(self._settings, lambda *said: self.on_message(*said), solo=solo)
+
+    def _launch(self, runner: Process) -> None:
         runner.extend(self._deadline)
         if self._closed:
-            return runner
+            return
         runner.hello.add_done_callback(lambda _: self._greeted(runner))
         self._tasks[runner] = asyncio.create_task(self._keep(runner))
-        if not solo:
+        if not runner.solo:
             self._shared.append(runner)
-        return runner
 
     def _replenish(self) -> None:
         for _ in range(self._machine.processes - len(self._shared)):
@@ -135,7 +179,11 @@ class Crew:
 
     def _greeted(self, runner: Process) -> None:
         hello = runner.hello.result()
-        if not self.kinds or runner.retired or runner.cause:
+        if runner.retired or runner.cause:
+            return
+        if not self.kinds:
+            # `start` judges this one.
+            runner.admit()
             return
         if hello is None:
             problem: str | None = "it died while importing"
@@ -155,10 +203,12 @@ class Crew:
         if self.broken:
             runner.failed_boot = True
             runner.kill(Cause(self.broken))
+        else:
+            runner.admit()
 
     async def _keep(self, runner: Process) -> None:
         try:
-            cause = await runner.run(self._booting)
+            cause = await runner.run(self._booting[runner.solo])
         except Exception as error:
             self._boot_ended(runner, str(error))
             cause = Cause(str(error))
@@ -166,6 +216,7 @@ class Crew:
                 runner.hello.set_result(None)
         finally:
             del self._tasks[runner]
+            self.solos.leave(runner)
             if runner in self._shared:
                 self._shared.remove(runner)
         if lifeline.now() > self._deadline or self._closed or runner.retired or not self.kinds:
@@ -178,18 +229,28 @@ class Crew:
 
     def _fates(self, dead: Process, cause: Cause) -> dict[int, Fate]:
         observers = sorted(dead.observers)
-        culprit = containment.culprit(cause, observers)
+        now = time.monotonic()
+        kills = containment.kills_in_a_row(dead.kills, len(observers), now - dead.started_at)
+        culprit = containment.culprit(cause, observers, kills)
         log.warning("a runner of %d observers ended: an observer %s", len(observers), cause.what)
         fates = {}
         if culprit is not None:
             observers.remove(culprit)
-            fates[culprit] = Fate(f"it {cause.what}, and now runs alone", stack=cause.stack)
-        now = time.monotonic()
+            reason = f"it {cause.what}, and now runs alone"
+            fates[culprit] = Fate(reason, stack=cause.stack, kills=kills)
+        elif dead.solo:
+            return dict.fromkeys(observers, Fate(f"it or the machine {cause.what}", kills=kills))
         split = culprit is None and (cause.certain or now < dead.suspect_until)
         for group in containment.regroup(observers, split=split, runners=len(self._shared)):
             runner = self._add()
             if culprit is None:
                 runner.suspect_until = now + containment.SUSPICION
             who = "a neighbour" if culprit is not None else "it, a neighbour or the machine"
-            fates |= dict.fromkeys(group, Fate(f"{who} {cause.what}", runner))
+            fates |= dict.fromkeys(group, Fate(f"{who} {cause.what}", runner, kills=kills))
         return fates
+
+
+def _size(runner: Process) -> int:
+    with suppress(psutil.Error):
+        return runner.stats.memory_info().rss if runner.stats else 0
+    return 0

@@ -13,6 +13,8 @@ from everwatch.common.settings import ServiceSettings
 OBSERVERS_A_CORE = 5000
 BYTES_AN_OBSERVER = 256 * 1024
 SPARE_FILES = 200
+# The supervisor's: the pipe, the side channel, the lifeline and the notice of its exit.
+FILES_A_RUNNER = 4
 
 
 def _cgroups() -> list[Path]:
@@ -55,6 +57,11 @@ class Machine:
         self.runner_memory = settings.runner_memory or int(0.8 * memory / self.processes)
         floor = settings.min_free_memory
         self._min_free = memory // 20 if floor is None else floor
+        self._memory, self._files = memory, files
+
+    def runners_that_fit(self, size: int) -> int:
+        files = (self._files - SPARE_FILES) // FILES_A_RUNNER - self.processes
+        return max(1, min(self._memory // 2 // max(1, size), files))
 
     def short_of_memory(self) -> bool:
         free = [limit - _in_use(group) for group, limit in self._groups]

@@ -43,9 +43,12 @@ class Ownership:
         self._settings, self._database, self._me, self._kinds = settings, database, me, kinds
         budgets = {name: info.options.budget for name, info in kinds.items()}
         self._budgets = msgspec.json.encode(budgets).decode()
+        self._solo_kinds = [k for k, info in kinds.items() if info.options.isolation == "process"]
 
-    async def claim(self, slots: Sequence[Slot], fates: Mapping[int, Fate]) -> Claims:
-        """`slots` are in id order."""
+    async def claim(
+        self, slots: Sequence[Slot], fates: Mapping[int, Fate], *, warm: bool
+    ) -> Claims:
+        """`slots` are in id order. `warm` says that a shared runner is up."""
         claims, stateful = Claims(), []
         asked = (
             (slot.id, slot.ticket, slot.epoch, None, False)
@@ -55,7 +58,7 @@ class Ownership:
         )
         async with self._database.connection() as connection:
             won: list[Any] = await connection.fetch(
-                SQL["claim"], self._me, *columns(asked, 5), self._budgets
+                SQL["claim"], self._me, *columns(asked, 5), self._budgets, warm, self._solo_kinds
             )
             if len(won) < len(slots):
                 taken = {row[0] for row in won}

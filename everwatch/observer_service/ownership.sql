@@ -1,6 +1,7 @@
 -- name: claim
 -- Takes rows by their tickets, or restarts rows that we own at a known epoch. Repeating it
--- changes nothing more, and `inspect` then finds what the first try did.
+-- changes nothing more, and `inspect` then finds what the first try did. One that must wait for a
+-- runner to start is not `processing` until that runner says so.
 WITH me AS (
     SELECT id, name, pool, kinds FROM everwatch.services
     WHERE id = $1 AND live_name IS NOT NULL FOR KEY SHARE
@@ -14,14 +15,21 @@ WITH me AS (
         (status, reason) = (
             SELECT
                 CASE WHEN o.due_at > now() THEN 'retrying'
-                     WHEN budget IS NOT NULL THEN 'created' ELSE 'processing' END,
+                     WHEN budget IS NOT NULL OR cold THEN 'created' ELSE 'processing' END,
                 CASE WHEN o.due_at > now() AND o.attempt = 0
                          THEN 'backing off: ' || o.burials || ' services in a row died under it'
                      WHEN o.due_at > now()
                          THEN 'backing off after ' || o.attempt || ' failures; see its last error'
                      WHEN budget IS NOT NULL THEN 'waiting for budget ' || budget
-                     ELSE coalesce('running again: ' || u.note, 'running') END
-            FROM coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) budget
+                     WHEN cold THEN concat('waiting for its runner to start', ': ' || u.note)
+                     ELSE 'running' END
+            FROM (
+                SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
+                    NOT $8 OR o.isolated OR u.note IS NOT NULL OR coalesce(
+                        o.spec ->> 'isolation' = 'process', o.kind = ANY($9::text[])
+                    ) AS cold
+                OFFSET 0
+            ) waits
         )
     FROM me, unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bool[])
         u(id, ticket, epoch, note, isolate)

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,12 +16,13 @@ import msgspec
 import psutil
 
 from everwatch.common.settings import ServiceSettings
+from everwatch.common.units import format_duration
 from everwatch.observer_service import containment
 from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.lifeline import Lifeline, exit_notice
 from everwatch.observer_service.pipe import Pipe
 from everwatch.observer_service.watchdog import SAMPLE, deadline_format
-from everwatch.observer_service.wire import Hello, Ping, Pulse, Up
+from everwatch.observer_service.wire import Begin, Hello, Ping, Pulse, Up
 
 _CONFIG = {
     "name", "imports", "secrets_dir", "allow_folders", "allow_programs", "stop_grace", "log_level"
@@ -30,7 +33,7 @@ EXIT_GRACE = 2.0
 
 
 class Process:
-    """It can be sent messages from the moment it is made, before `run` has started it."""
+    """It can be given copies from the moment it is made. They are kept here until it is up."""
 
     def __init__(
         self, settings: ServiceSettings, received: Callable[["Process", Up], None], *, solo: bool
@@ -41,16 +44,39 @@ class Process:
         self.send = self._pipe.send
         self.solo = solo
         self.observers: set[int] = set()
-        self.suspect_until = 0.0
+        self.suspect_until = self.started_at = 0.0
+        self.kills = 0
+        self.up = False
+        # Each with the time when it was given.
+        self.unsent: dict[int, tuple[Begin, float]] = {}
         self.hello: asyncio.Future[Hello | None] = self._loop.create_future()
         self.cause: Cause | None = None
-        self.retired = self.failed_boot = False
+        self.retired = self.failed_boot = self._hung = False
         self.stats: psutil.Process | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._side: socket.socket | None = None
         self._deadline = 0.0
         self._pinged = False
         self._samples: list[tuple[int | None, str] | None] = []
+
+    def begin(self, begin: Begin) -> None:
+        self.observers.add(begin.id)
+        if self.up:
+            self.send(begin)
+        else:
+            self.unsent[begin.id] = (begin, time.monotonic())
+
+    def recall(self, observer: int) -> bool:
+        """Take back a copy that has not been sent, and so has nothing to end."""
+        return self.unsent.pop(observer, None) is not None
+
+    def admit(self) -> None:
+        """Its code has loaded."""
+        self.up = True
+        for begin, since in self.unsent.values():
+            begin.wait = max(0.0, begin.wait - (time.monotonic() - since))
+            self.send(begin)
+        self.unsent = {}
 
     async def run(self, booting: asyncio.Semaphore) -> Cause:
         """Start it, and return once it and the processes that it started are gone."""
@@ -70,7 +96,7 @@ class Process:
                 self._loop.add_reader(pidfd, self._exited, pidfd, exited)
                 self.extend(self._deadline)
                 await self._loop.connect_accepted_socket(lambda: self._pipe, near)
-                await asyncio.shield(self.hello)
+                await self._await_hello(self._side)
             await exited.wait()
             self._collect_sample()
             return self.cause or containment.death(self._reap(), self._samples)
@@ -82,6 +108,20 @@ class Process:
             for end in (self._pipe, self._side, far_side):
                 end.close()
             lifeline.cut()
+
+    async def _await_hello(self, side: socket.socket) -> None:
+        self.started_at, limit = time.monotonic(), self._settings.import_timeout
+        await asyncio.wait([self.hello], timeout=limit)
+        if self.hello.done() or self._child is None:
+            return
+        problem, self._hung = f"importing took more than {format_duration(limit)}", True
+        os.kill(self._child.pid, SAMPLE)
+        with suppress(OSError, msgspec.DecodeError):
+            async with asyncio.timeout(self._settings.tick):
+                _, stack = msgspec.msgpack.decode(await self._loop.sock_recv(side, 65536))
+            for file, line in re.findall(r'File "(.*)", line (\d+), in <module>', stack)[-1:]:
+                problem += f" ({file}, line {line})"
+        self.hello.set_result(Hello([], f"{problem}; fix that, or raise `import_timeout`"))
 
     def _spawn(
         self, pipe: socket.socket, side: socket.socket, lifeline: Lifeline
@@ -103,8 +143,11 @@ class Process:
     def _exited(self, pidfd: int, exited: asyncio.Event) -> None:
         self._loop.remove_reader(pidfd)
         exited.set()
-        if not self.hello.done():
-            self.hello.set_result(None)
+        self._greet(None)
+
+    def _greet(self, hello: Hello | None) -> None:
+        if not (self.hello.done() or self._hung):
+            self.hello.set_result(hello)
 
     def _reap(self) -> int:
         self.kill()
@@ -131,7 +174,7 @@ class Process:
 
     def check(self, *, outage: bool) -> None:
         """Once a tick: ping it, or if the last ping is unanswered, ask whose code holds it."""
-        if self._child is None or not self.hello.done() or self.retired or self.cause:
+        if self._child is None or not self.up or self.retired or self.cause:
             return
         if not self._pinged:
             self._pinged = True
@@ -154,8 +197,7 @@ class Process:
 
     def _received(self, message: Up) -> None:
         if type(message) is Hello:
-            if not self.hello.done():
-                self.hello.set_result(message)
+            self._greet(message)
             return
         if type(message) is Pulse:
             self._pinged = False

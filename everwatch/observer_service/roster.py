@@ -110,7 +110,9 @@ class Roster:
             # These are likely the same owner's, and trying them would only slow its burial.
             await self._backbone.sexton.burials()
         slots.sort(key=attrgetter("id"))
-        claims = await persist("claiming", partial(self.ownership.claim, slots, self._fates))
+        claims = await persist(
+            "claiming", lambda: self.ownership.claim(slots, self._fates, warm=self._crew.warm)
+        )
         for slot in slots:
             if slot.id not in claims.won:
                 self._not_won(slot, claims)
@@ -132,9 +134,7 @@ class Roster:
         if fate and fate.stack is not None:
             begin.blame = (fate.reason, f"{fate.stack}{fate.reason}")
         slot.phase = "running"
-        slot.runner = self._crew.choose(solo=alone, preferred=fate.runner if fate else None)
-        slot.runner.observers.add(slot.id)
-        slot.runner.send(begin)
+        slot.runner = self._crew.begin(begin, solo=alone, fate=fate)
         if self._behind:
             self._reconsider(slot.id)
 
@@ -189,7 +189,11 @@ class Roster:
     def cancel(self, slots: Iterable[Slot]) -> None:
         by_runner: dict[Process, list[int]] = {}
         for slot in slots:
-            if slot.phase == "running" and slot.runner is not None:
+            if slot.phase != "running" or slot.runner is None:
+                continue
+            if slot.runner.recall(slot.id):
+                self.ended(slot)
+            else:
                 slot.phase = "ending"
                 by_runner.setdefault(slot.runner, []).append(slot.id)
         for runner, ids in by_runner.items():
