@@ -109,7 +109,8 @@ Table(
     metadata,
     serial(),
     column("name", Key),
-    # 0 until it is deleted and then its id, which frees the name.
+    # 0 until it is deleted and then its id, which frees the name. -1 while it is still stopping,
+    # if a new observer has taken the name.
     column("grave", BigInteger, "0"),
     column("kind", Text),
     column("pool", Text),
@@ -145,12 +146,21 @@ Table(
     column("created_at", Time, "now()"),
     column("changed_at", Time, "now()"),
     Column("claimed_at", Time),
+    # See `lifecycle.Row`.
+    column("rerun", Boolean, "false"),
+    Column("ending", Text),
+    Column("ending_reason", Text),
+    # The observer of its name that must end before it starts, and whether it takes that state.
+    Column("follows", BigInteger),
+    column("inherits", Boolean, "false"),
     Index("observers_name", "name", "grave", unique=True),
     partial("observers_owner", "owner", where="owner IS NOT NULL"),
     partial("observers_waiting", "pool", where="owner IS NULL AND status = 'created'"),
     partial("observers_ordered", "owner", where="ordered"),
     partial("observers_moving", "target", where="target IS NOT NULL"),
     partial("observers_deleted", "changed_at", where="grave <> 0"),
+    partial("observers_following", "follows", where="follows IS NOT NULL"),
+    partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
 
 Table(
@@ -282,5 +292,9 @@ Table(
     Column("observer", BigInteger),
     # The observer's generation as this step expects to find it. Any other is an operator's order.
     Column("generation", BigInteger),
+    # What the observer was before the step, for the undo.
     column("paused", Boolean, "false"),
+    Column("ending", Text),
+    Column("ending_reason", Text),
+    Index("rollout_steps_observer", "rollout", "observer"),
 )
