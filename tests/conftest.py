@@ -3,13 +3,17 @@
 import asyncio
 import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import pytest
 import pytest_asyncio
 
 from everwatch.cli.local.postgres import Postgres
 from tests.harness.broker import Broker
+from tests.harness.cluster import Cluster
 from tests.harness.fleet import Fleet
+from tests.harness.replica import Replicated
+from tests.harness.zones import ZonedFleet
 
 FLEETS = pytest.StashKey[list]()
 
@@ -24,7 +28,8 @@ async def _running(*servers):
     finally:
         for server in servers:
             await server.kill()
-            shutil.rmtree(server.data, ignore_errors=True)
+            for part in getattr(server, "members", [server]):
+                shutil.rmtree(part.data, ignore_errors=True)
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
@@ -50,20 +55,35 @@ async def fleet(postgres, broker, request, tmp_path_factory):
 
 
 @pytest.fixture
-async def make_fleet(request, tmp_path_factory):
-    """Makes fleets on servers of their own. The options are those of `RabbitMQ`."""
+async def _private(request, tmp_path_factory):
     async with AsyncExitStack() as exits:
 
-        async def make(*, postgres_config=None, **broker_options):
+        async def make(fleet_type, broker_type, *, replica=None, postgres_config=None, **options):
             folder = tmp_path_factory.mktemp("fleet")
-            postgres = Postgres(folder / "postgres", config=postgres_config)
-            broker = Broker(folder / "rabbitmq", **broker_options)
+            database_type = partial(Replicated, mode=replica) if replica else Postgres
+            postgres = database_type(folder / "postgres", config=postgres_config)
+            broker = broker_type(folder / "rabbitmq", **options)
             await exits.enter_async_context(_running(postgres, broker))
-            fleet = await exits.enter_async_context(Fleet(postgres, broker, folder))
+            fleet = await exits.enter_async_context(fleet_type(postgres, broker, folder))
             request.node.stash.setdefault(FLEETS, []).append(fleet)
             return fleet
 
         yield make
+
+
+@pytest.fixture
+def make_fleet(_private):
+    """Makes fleets on servers of their own.
+
+    The options are those of `RabbitMQ`, `postgres_config`, and `replica`: "sync" or "async".
+    """
+    return partial(_private, Fleet, Broker)
+
+
+@pytest.fixture
+def make_cluster(_private):
+    """Like `make_fleet`, on three broker nodes. It also takes the options of `Cluster`."""
+    return partial(_private, ZonedFleet, Cluster)
 
 
 @pytest.fixture

@@ -5,11 +5,22 @@ from typing import NamedTuple
 
 from everwatch.cli.local.rabbitmq import RabbitMQ
 
+# A quorum queue's `info` is seconds old, so its leader is asked instead. A queue that is on none
+# of the nodes in UP is left out, since asking would hang.
 _FIGURES = """
-[catch list_to_atom(lists:flatten(io_lib:format("queue ~s ~b ~b ~b", [
-    element(4, amqqueue:get_name(Q)) |
-    [N || {_, N} <- rabbit_amqqueue:info(Q, [messages_ready, messages_unacknowledged, consumers])]
- ]))) || Q <- rabbit_amqqueue:list(), OURS(amqqueue:get_name(Q))].
+Figures = fun
+    (Q, Pid) when is_pid(Pid) ->
+        true = lists:member(node(Pid), UP),
+        Info = rabbit_amqqueue:info(Q, [messages_ready, messages_unacknowledged, consumers]),
+        [node(Pid) | [N || {_, N} <- Info]];
+    (_, {Name, _}) ->
+        {ok, {_, Map}, {_, Node}} = ra:leader_query({Name, node()}, fun rabbit_fifo:overview/1),
+        #{num_messages := All, num_ready_messages := Ready, num_consumers := Consumers} = Map,
+        [Node, Ready, All - Ready, Consumers]
+end,
+[try list_to_atom(lists:flatten(io_lib:format("queue ~s ~s ~b ~b ~b", [
+    element(4, amqqueue:get_name(Q)) | Figures(Q, amqqueue:get_pid(Q))
+ ]))) catch _:_ -> gone end || Q <- rabbit_amqqueue:list(), OURS(amqqueue:get_name(Q))].
 """
 _DELETE = """
 [catch rabbit_amqqueue:delete(Q, false, false, <<"tests">>)
@@ -32,12 +43,19 @@ class Broker(RabbitMQ):
         assert reply.startswith("{ok,"), reply
         return reply
 
+    async def survey(self, prefix, nodes):
+        """The node and the figures of each queue on these nodes, by name less the prefix."""
+        up = ", ".join(f"'{node}'" for node in nodes)
+        reply = await self._for_prefix(prefix, f"UP = [{up}], {_FIGURES}")
+        return {
+            name.removeprefix(f"{prefix}."): (node, Queue(*map(int, figures)))
+            for name, node, *figures in re.findall(r"'queue (\S+) (\S+) (\d+) (\d+) (\d+)'", reply)
+        }
+
     async def queues(self, prefix):
         """Exact figures, by queue name less the prefix."""
-        rows = re.findall(
-            r"'queue (\S+) (\d+) (\d+) (\d+)'", await self._for_prefix(prefix, _FIGURES)
-        )
-        return {name.removeprefix(f"{prefix}."): Queue(*map(int, rest)) for name, *rest in rows}
+        found = await self.survey(prefix, [self.node])
+        return {name: figures for name, (_, figures) in found.items()}
 
     async def delete_all(self, prefix):
         await self._for_prefix(prefix, _DELETE)

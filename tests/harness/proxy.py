@@ -77,6 +77,10 @@ class Proxy:
     def heal(self):
         _run(self._heal())
 
+    def point_at(self, target):
+        """Send new connections to another server, as a load balancer would."""
+        self._target = URL(target)
+
     def swallow_reply(self, needle, *, skip=0):
         """Let the next request that holds `needle` through, then reset in place of its reply.
 

@@ -14,7 +14,6 @@ from everwatch.cli.local.server import USER, Server
 from everwatch.common.errors import EverwatchError
 
 SPEC = "rabbitmq-server 4.2.*"
-NODE = "everwatch@localhost"
 
 # For the broker and its tools alike: no stray epmd, loopback only, and no spinning while idle.
 ERLANG_FLAGS = (
@@ -27,6 +26,8 @@ class RabbitMQ(Server):
     """`config` holds further lines of `rabbitmq.conf`, and `advanced` the Erlang settings of the
     `rabbit` application that have no such line. A change to either applies at the next start.
     """
+
+    node = "everwatch@localhost"
 
     def __init__(
         self,
@@ -74,14 +75,17 @@ class RabbitMQ(Server):
 
     async def _launch(self, prefix: Path) -> None:
         self._configure()
-        for name, command, port in (
-            ("epmd", "bin/epmd", self._epmd),
-            ("RabbitMQ", "lib/rabbitmq/sbin/rabbitmq-server", self.port),
-        ):
-            environment = self._environment(prefix)
-            child = Child(name, [prefix / command], self.log, cwd=self.folder, env=environment)
-            self.children.append(child)
-            await child.until(port.is_open)
+        await self._start_epmd(prefix)
+        await self._spawn("RabbitMQ", prefix, "lib/rabbitmq/sbin/rabbitmq-server", self.port)
+
+    async def _start_epmd(self, prefix: Path) -> None:
+        await self._spawn("epmd", prefix, "bin/epmd", self._epmd)
+
+    async def _spawn(self, name: str, prefix: Path, program: str, port: Port) -> None:
+        environment = self._environment(prefix)
+        child = Child(name, [prefix / program], self.log, cwd=self.folder, env=environment)
+        self.children.append(child)
+        await child.until(port.is_open)
 
     def _configure(self) -> None:
         config = {
@@ -106,7 +110,7 @@ class RabbitMQ(Server):
             "ERL_CRASH_DUMP_SECONDS": "0",
             "ERL_EPMD_ADDRESS": LOOPBACK,
             "ERL_EPMD_PORT": str(self._epmd),
-            "RABBITMQ_NODENAME": NODE,
+            "RABBITMQ_NODENAME": self.node,
             "RABBITMQ_DIST_PORT": str(self._distribution),
             "RABBITMQ_CONFIG_FILE": f"{self.folder}/rabbitmq.conf",
             "RABBITMQ_ADVANCED_CONFIG_FILE": f"{self.folder}/advanced.config",
