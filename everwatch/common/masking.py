@@ -1,11 +1,10 @@
 """Keeps secrets and URL passwords out of text that leaves the process."""
 
-import json
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
-from urllib.parse import quote, quote_plus
 
-from yarl import URL
+from everwatch.common.known_secrets import Secrets, occurrences
 
 MASK = "***"
 SECRET_REFERENCE = re.compile(r"\$\{secret:([^{}]*)\}")
@@ -13,61 +12,32 @@ SECRET_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 
 # Up to the last @ of the authority, as URL parsers read it.
 _USERINFO = re.compile(r"(://[^\s/?#:]{0,500}:)([^\s/?#]{1,2000})(?=@)")
-# A password with a bare / ? or #. The URL is not valid, but is stored and shown all the same.
-_UNESCAPED = re.compile(r"(://[\w.%+-]{0,500}:)(?!\d*(?:[/?#\"',]|\$?\{))([^\s@]{1,2000})(?=@)")
+# A password with a bare / ? # or space. The URL is not valid, but is stored and shown all the same.
+_USER = r"://(?:[\w.%+@-]{0,500}+|\$\{secret:[\w-]{1,100}\}):"
+_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([\w.-]{{0,255}}+[:/])?)")
+_PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
+_COMMON_PORTS = {"80", "443", "8000", "8080", "8443"}
 _PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
-_HEAD = 4
 
-# The lengths that follow each beginning, so that masking costs the same with one secret or 50,000.
-_lengths: dict[str, set[int]] = {}
-_known: set[str] = set()
-_short: set[str] = set()
+_ours = Secrets()
+# The secrets of whoever is writing, or None if that is nobody in particular.
+writers_secrets: Callable[[], Iterable[str] | None] = lambda: None  # noqa: E731
 
 
-def hide(secret: str) -> set[str]:
-    """Mask this value from now on, also as URLs, `repr` and JSON spell it. Returns those forms."""
-    forms = {
-        secret,
-        secret.strip(),
-        quote(secret),
-        quote(secret, safe=""),
-        quote_plus(secret),
-        URL.build(query={"k": secret}).raw_query_string[2:],
-        URL.build(query_string=secret).raw_query_string,
-        repr(secret)[1:-1],
-        repr(secret.encode())[2:-1],
-        json.dumps(secret)[1:-1],
-        json.dumps(secret, ensure_ascii=False)[1:-1],
-        # Inside a longer text that has both kinds of quote, `repr` escapes one.
-        repr(f'"{secret}')[2:-1],
-        # A traceback or a log may show a key of many lines one line at a time.
-        *(line for line in secret.splitlines() if len(line) >= 16),
-    } - {""}
-    for form in forms:
-        if len(form) < _HEAD:
-            _short.add(form)
-        else:
-            _known.add(form)
-            _lengths.setdefault(form[:_HEAD], set()).add(len(form))
-    return forms
+def hide(secret: str) -> None:
+    """Mask a value of the process's own from now on."""
+    _ours.add(secret)
 
 
 def mask(text: str) -> str:
     """The text without known secrets and URL passwords."""
-    if _known:
-        kept, end = [], 0
-        for at in [at for at in range(len(text)) if text[at : at + _HEAD] in _lengths]:
-            lengths = _lengths[text[at : at + _HEAD]]
-            # A copy, since a thread may log while the loop learns a secret.
-            if found := [n for n in tuple(lengths) if text[at : at + n] in _known]:
-                # Secrets that overlap become one mask, which leaves no part of either.
-                if at >= end:
-                    kept += [text[end:at], MASK]
-                end = max(end, at + max(found))
-        text = "".join(kept) + text[end:]
-    for form in tuple(_short):
-        text = text.replace(form, MASK)
-    return str(mask_urls(text))
+    kept, end = [], 0
+    for start, stop in sorted(occurrences(text, writers_secrets())):
+        # Secrets that overlap become one mask, which leaves no part of either.
+        if start >= end:
+            kept += [text[end:start], MASK]
+        end = max(end, stop)
+    return str(mask_urls("".join(kept) + text[end:]))
 
 
 def mask_urls(value: Any) -> Any:
@@ -75,12 +45,42 @@ def mask_urls(value: Any) -> Any:
     if isinstance(value, str):
         if "://" not in value:
             return value
-        return _PARAMETER.sub(_blank, _USERINFO.sub(_blank, _UNESCAPED.sub(_blank, value)))
+        return _PARAMETER.sub(
+            _blank, _USERINFO.sub(_blank, _UNESCAPED.sub(_blank_unescaped, value))
+        )
     if isinstance(value, dict):
         return {key: mask_urls(item) for key, item in value.items()}
     if isinstance(value, list):
         return [mask_urls(item) for item in value]
     return value
+
+
+def _blank_unescaped(match: re.Match[str]) -> str:
+    user, middle, host = match[1][3:-1], match[2], match[3] or ""
+    return (
+        match[1] + MASK
+        if _is_password(user, middle, host[:1].isalpha() or host[-1:] == ":")
+        else match[0]
+    )
+
+
+def _is_password(before: str, middle: str, host_follows: bool) -> bool:
+    """Whether `://before:middle@` is a login, or an address that some later @ happens to follow.
+
+    `//me:123/ab@host` can be read both ways. In doubt it is a login: a mask too many costs less.
+    """
+    if middle.startswith(("{", "${")):
+        return False
+    port = _PORT.match(middle)
+    if not port or int(port[0]) > 65535:
+        # As in "cannot reach http://host: tell ann@example.com".
+        return host_follows or middle[0] not in " \t\"',"
+    # As in /@ann and ?to=ann@example.com.
+    if port[0] in _COMMON_PORTS or re.search(r"/$|[?&]\w+=[^\s&]*$", middle):
+        return False
+    is_host = "." in before or before == "localhost" or before.startswith("$")
+    is_prose = middle.count(" ") > 1 or middle[port.end()] in "\"',{$"
+    return host_follows or not (is_host or is_prose)
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -76,11 +76,10 @@ class State(Mapping[str, Any]):
 class Context:
     """One attempt's view of its observer. During an outage its calls wait; they do not raise."""
 
-    __slots__ = ("_copy", "_hidden")
+    __slots__ = ("_copy",)
 
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
-        self._hidden: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -112,8 +111,7 @@ class Context:
 
     def hide(self, secret: str) -> None:
         """Treat a value as a secret, such as a token that a login has returned."""
-        forms = masking.hide(secret).union(self._hidden)
-        self._hidden = tuple(sorted(forms, key=len, reverse=True))
+        self._copy.hide(secret, given=False)
 
     def mask(self, text: str, *, shortest: int = 8, cut: bool = False) -> str:
         """Text for an event or the state, without this observer's own secrets.
@@ -121,10 +119,11 @@ class Context:
         Shorter ones stay, since they occur in honest data by chance. In text that was `cut`
         short, the beginning of one at its end is masked too.
         """
-        for form in self._hidden:
+        forms = self._copy.hidden
+        for form in forms:
             if len(form) >= shortest:
                 text = text.replace(form, masking.MASK)
-        for form in self._hidden if cut else ():
+        for form in forms if cut else ():
             if size := next((n for n in range(len(form), 0, -1) if text.endswith(form[:n])), 0):
                 text = text[:-size] + masking.MASK
         return text
@@ -163,8 +162,8 @@ class Context:
         """Send an event without storing it first. Waits only while the buffer is full."""
         copy = self._current()
         event = self._envelope(topic, data)
-        if copy.host.full:
-            await copy.wait(copy.host.room())
+        if copy.host.full(copy.name):
+            await copy.wait(copy.host.room(copy.name))
             copy.fence(self)
         copy.emitted = copy.host.emit(event)
         copy.beat()

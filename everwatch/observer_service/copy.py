@@ -16,9 +16,10 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from everwatch.common import tracing
+from everwatch.common import masking, tracing
 from everwatch.common.errors import EverwatchError
 from everwatch.common.events import Envelope
+from everwatch.common.known_secrets import Forms, Secrets
 from everwatch.common.lifecycle import Outcome
 from everwatch.common.masking import storable
 from everwatch.common.spec import Options
@@ -49,6 +50,7 @@ ERROR_LENGTH = 16_000
 NOTABLE_WAIT = 2.0
 
 current: contextvars.ContextVar[Copy | None] = contextvars.ContextVar("observer", default=None)
+masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
 log = logging.getLogger("everwatch.observer")
 _split_spec = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -64,9 +66,9 @@ class Copy:
     """Runs a kind's function until it is cancelled, gives up or completes."""
 
     __slots__ = (
-        "_state", "attempts", "children", "committing", "context", "emitted", "epoch", "failures",
-        "host", "id", "inbox", "kind", "last_beat", "name", "params", "plan", "stalled", "stopping",
-        "task", "timer", "waiting",
+        "_secrets", "_state", "attempts", "children", "committing", "context", "emitted", "epoch",
+        "failures", "host", "id", "inbox", "kind", "last_beat", "name", "params", "plan", "stalled",
+        "stopping", "task", "timer", "waiting",
     )  # fmt: skip
 
     def __init__(self, host: Host, kind: Kind, begin: Begin) -> None:
@@ -78,6 +80,7 @@ class Copy:
         self.plan = kind.plan_for(Options.model_validate(options)) if options else kind.plan
         self.failures = begin.attempt
         self._state = State(begin.state) if begin.state else None
+        self._secrets: Secrets | None = None
         self.context: Context | None = None
         self.inbox: Inbox | None = None
         self.task: asyncio.Task[None] | None = None
@@ -118,6 +121,14 @@ class Copy:
         if self._state is None:
             self._state = State({})
         return self._state
+
+    @property
+    def hidden(self) -> Forms:
+        return self._secrets.forms if self._secrets else ()
+
+    def hide(self, secret: str, *, given: bool = True) -> None:
+        self._secrets = self._secrets or Secrets()
+        self._secrets.add(secret, given=given)
 
     @property
     def ended(self) -> bool:
@@ -211,7 +222,7 @@ class Copy:
         try:
             if b"${secret:" in params:
                 given = msgspec.json.decode(params)
-                resolved = secrets.resolve(given, self.host.secrets_dir, context.hide)
+                resolved = secrets.resolve(given, self.host.secrets_dir, self.hide)
                 params = msgspec.json.encode(resolved)
             coroutine = self.kind.function(context, *self.kind.arguments(params))
         except Exception as error:

@@ -14,8 +14,8 @@ from typing import Any
 from everwatch.common.events import Envelope
 from everwatch.observer_service.wire import Answer, Call, Emit, Up
 
-# Unconfirmed bytes at which `emit` starts to wait, and what an event costs beside its body.
-EMIT_BUFFER = 2 * 2**20
+# Unconfirmed bytes at which every `emit` waits, and what an event costs beside its body.
+EMIT_BUFFER = 4 * 2**20
 EMIT_OVERHEAD = 200
 
 
@@ -36,7 +36,9 @@ class Host:
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._batch: tuple[list[Envelope], asyncio.Future[Answer]] | None = None
         self._unconfirmed = 0
-        self._room = asyncio.Event()
+        self._by_source: dict[str, int] = {}
+        # Those that wait for room, the longest waiting first.
+        self._queue: dict[asyncio.Event, None] = {}
         self._shared: dict[Callable[[], Any], asyncio.Task[Any]] = {}
         self._resources = AsyncExitStack()
 
@@ -56,14 +58,21 @@ class Host:
     async def back_off(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    @property
-    def full(self) -> bool:
-        return self._unconfirmed >= EMIT_BUFFER
+    def full(self, source: str) -> bool:
+        """Whether it holds its share of what is still free. So a flood leaves room for others."""
+        held = self._by_source.get(source, 0)
+        return held * (1 + len(self._queue)) >= EMIT_BUFFER - self._unconfirmed
 
-    async def room(self) -> None:
-        while self.full:
-            self._room.clear()
-            await self._room.wait()
+    async def room(self, source: str) -> None:
+        """Keeps its place until it gets room, since one large event can take all there is."""
+        freed = asyncio.Event()
+        self._queue[freed] = None
+        try:
+            while self.full(source):
+                freed.clear()
+                await freed.wait()
+        finally:
+            del self._queue[freed]
 
     def emit(self, event: Envelope) -> asyncio.Future[Answer]:
         """Add to this turn's batch. The future ends when the broker has confirmed the batch."""
@@ -71,7 +80,8 @@ class Host:
             self._batch = ([], self.loop.create_future())
             self.loop.call_soon(self.flush)
         self._batch[0].append(event)
-        self._unconfirmed += len(event.body) + EMIT_OVERHEAD
+        self._unconfirmed += (size := len(event.body) + EMIT_OVERHEAD)
+        self._by_source[event.source] = self._by_source.get(event.source, 0) + size
         return self._batch[1]
 
     def flush(self) -> None:
@@ -79,16 +89,22 @@ class Host:
         if self._batch is None:
             return
         (events, confirmed), self._batch = self._batch, None
-        size = sum(len(event.body) + EMIT_OVERHEAD for event in events)
-
-        def free(_: object) -> None:
-            self._unconfirmed -= size
-            self._room.set()
-
-        confirmed.add_done_callback(free)
+        sizes: dict[str, int] = {}
+        for event in events:
+            sizes[event.source] = sizes.get(event.source, 0) + len(event.body) + EMIT_OVERHEAD
+        confirmed.add_done_callback(lambda _: self._free(sizes))
         number = next(self.numbers)
         self._calls[number] = confirmed
         self.send(Emit(number, events))
+
+    def _free(self, sizes: dict[str, int]) -> None:
+        for source, size in sizes.items():
+            self._unconfirmed -= size
+            self._by_source[source] -= size
+            if not self._by_source[source]:
+                del self._by_source[source]
+        for waiter in self._queue:
+            waiter.set()
 
     async def shared(self, factory: Callable[[], Any]) -> Any:
         task = self._shared.get(factory)

@@ -337,14 +337,14 @@ async def test_a_task_in_an_empty_context_belongs_to_no_observer():
 async def test_emit_waits_for_a_slow_sink():
     sent = []
     host = Host(sent.append)
-    while not host.full:
+    while not host.full("source"):
         host.emit(Envelope("id", "topic", bytes(1000), "source", 0))
-    room = asyncio.create_task(host.room())
+    room = asyncio.create_task(host.room("source"))
     await asyncio.sleep(0)
     assert not room.done()
     host.answered(Answer(sent[0].call))
     await room
-    assert not host.full
+    assert not host.full("source")
 
 
 def test_mistakes_in_a_kind_are_named():

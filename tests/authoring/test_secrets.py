@@ -1,5 +1,7 @@
 """Resolving secrets, and keeping them out of text."""
 
+import asyncio
+import gc
 import json
 from urllib.parse import quote, urlencode
 
@@ -8,7 +10,7 @@ from pydantic import BaseModel
 from yarl import URL
 
 from everwatch import Fatal, observer
-from everwatch.common import masking
+from everwatch.common import known_secrets, masking
 from everwatch.common.masking import hide, mask, mask_urls, storable
 from everwatch.observer_service.secrets import MissingSecret, resolve
 from everwatch.testing import Trial
@@ -16,8 +18,14 @@ from everwatch.testing import Trial
 
 @pytest.fixture(autouse=True)
 def no_known_secrets(monkeypatch):
-    for name in ("_lengths", "_known", "_short"):
-        monkeypatch.setattr(masking, name, type(getattr(masking, name))())
+    """Each test starts with none, and lets its own go before the earlier ones are back."""
+    gc.collect()
+    for name in ("_lengths", "_long", "_short", "_retired"):
+        monkeypatch.setattr(known_secrets, name, type(getattr(known_secrets, name))())
+    monkeypatch.setattr(masking, "_ours", known_secrets.Secrets())
+    yield
+    masking._ours = None
+    gc.collect()
 
 
 class Login(BaseModel):
@@ -94,7 +102,98 @@ def test_masking_comes_before_cutting():
         ("http://ann:${secret:pw}@host", "http://ann:${secret:pw}@host"),
         ("http://${secret:user}:pw@host", "http://${secret:user}:***@host"),
         ("http://host:80/a@b", "http://host:80/a@b"),
+        ("http://h:80/?next=amqp://ann:p/w@host", "http://h:80/?next=amqp://ann:***@host"),
+        ("http://${secret:user}:p/w@host", "http://${secret:user}:***@host"),
     ],
 )
 def test_url_passwords(text, masked):
     assert mask_urls({"a": [text]}) == {"a": [masked]}
+
+
+@pytest.mark.parametrize("user", ["ann", "ann.lee", "ann@example.com"])
+@pytest.mark.parametrize(
+    "password",
+    [
+        "123/abc",
+        "/abc",
+        "?abc",
+        "12#ab",
+        "99999/x",
+        "a b",
+        "12 34",
+        " ab",
+        "a b c/d",
+        ",a/b",
+        "a/b@c",
+    ],
+)
+def test_a_malformed_urls_password(user, password):
+    assert mask(f"bad URL amqp://{user}:{password}@host/x") == f"bad URL amqp://{user}:***@host/x"
+    if user == "ann" and password[0] not in " ,":
+        assert mask(f"amqp://ann:{password}@host") == "amqp://ann:***@host"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cannot reach http://host: tell ann@example.com",
+        "http://api:3000/users returned 400 for ann@example.com",
+        "http://api:3000/find?mail=ann@example.com",
+        "http://localhost:3000/users/ann@example.com",
+        "https://cdn.example:4873/pkg@1.0/index.js",
+        '["http://api:3000", "ann@example.com"]',
+        "http://host:{port}/ann@example.com",
+    ],
+)
+def test_an_address_before_an_at_sign_stays(text):
+    assert mask(text) == text
+
+
+class Words(BaseModel):
+    key: str = ""
+    say: str = ""
+    tokens: int = 0
+
+
+@observer("talks")
+async def talks(ctx, params: Words):
+    for number in range(params.tokens):
+        ctx.hide(f"{ctx.name}-token-{number}")
+    ctx.log.info(params.say)
+    await asyncio.Future()
+
+
+async def said(trial):
+    return (await trial.until(lambda: trial.logs, 60))[0]
+
+
+async def test_a_short_secret_is_masked_for_its_owner_and_not_for_its_neighbours():
+    say, secrets = "1 of 21, long-secret", {"short": "1", "long": "long-secret"}
+    async with (
+        Trial(talks, {"key": "${secret:long}"}, secrets=secrets),
+        Trial(talks, {"key": "${secret:short}", "say": say}, secrets=secrets) as owner,
+        Trial(talks, {"say": say}) as neighbour,
+    ):
+        assert await said(owner) == "*** of 2***, ***"
+        assert await said(neighbour) == "1 of 21, ***"
+        assert mask("nobody's 1") == "nobody's ***"
+
+
+async def test_old_tokens_are_forgotten_and_a_parameters_secret_is_not():
+    params = {"key": "${secret:k}", "tokens": 2500, "say": "a-token-0 a-token-2499 long-secret"}
+    async with Trial(talks, params, name="a", secrets={"k": "long-secret"}) as trial:
+        assert await said(trial) == "a-token-0 *** ***"
+
+
+async def test_an_ended_observers_secrets_are_forgotten_unless_another_holds_them():
+    async def run(name, tokens):
+        async with Trial(talks, {"tokens": tokens}, name=name) as trial:
+            await said(trial)
+
+    async with Trial(talks, {"tokens": 1}, name="a"):
+        await run("a", 2)
+        assert mask("a-token-1") == "***"
+        for name in "bcd":
+            gc.collect()
+            await run(name, 600)
+        assert mask("a-token-0 a-token-1") == "*** a-token-1"
