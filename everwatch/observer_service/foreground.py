@@ -1,21 +1,21 @@
 """`everwatch run`: one observer in this process, with its events on standard output."""
 
 import asyncio
+import faulthandler
 import json
 import os
-import signal
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
-
-import uvloop
 
 from everwatch.common import logs
 from everwatch.common.errors import EverwatchError
 from everwatch.common.events import Envelope
 from everwatch.common.spec import Spec
+from everwatch.observer_service import signals
 from everwatch.observer_service.copy import log
-from everwatch.observer_service.standalone import Standalone, find_kind
+from everwatch.observer_service.standalone import STOP_GRACE, Standalone, find_kind
 
 
 class _Foreground(Standalone):
@@ -34,10 +34,17 @@ class _Foreground(Standalone):
             log.warning("it raised an exception", exc_info=error)
 
     async def run(self) -> int:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        @cache
+        def interrupted() -> None:
+            # A blocked loop or a thread that never ends must not outlast the grace either.
+            faulthandler.dump_traceback_later(STOP_GRACE + 2, exit=True)
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(stop.set)
+
+        signals.on_ending(interrupted)
         async with self.running():
-            stop = asyncio.Event()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self.line.loop.add_signal_handler(number, stop.set)
             ends = [asyncio.create_task(event.wait()) for event in (stop, self.line.ended)]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if self.status == "completed":
@@ -57,4 +64,5 @@ def run_foreground(
     """Run a registered kind until it ends or is interrupted, and return the exit code."""
     observer = _Foreground(find_kind(kind), name, Spec(params=params), secrets_dir)
     logs.configure("info", lambda: {"observer": name})
-    return uvloop.run(observer.run())
+    with asyncio.Runner(loop_factory=signals.Loop) as runner:
+        return runner.run(observer.run())

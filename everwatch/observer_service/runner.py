@@ -16,11 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import uvloop
-
 from everwatch.common.errors import EverwatchError
 from everwatch.common.masking import storable
-from everwatch.observer_service import capture, watchdog
+from everwatch.observer_service import capture, signals, watchdog
 from everwatch.observer_service.copy import Copy, adopt
 from everwatch.observer_service.host import Host
 from everwatch.observer_service.kinds import Kind
@@ -120,6 +118,7 @@ def main() -> None:
     side = socket.socket(fileno=config["side"])
     watchdog.obey_deadlines(side)
     watchdog.answer_samples(side)
+    signals.reserve()
     recent = capture.install(config["log_level"], config["name"])
     kinds, error = {}, None
     try:
@@ -130,7 +129,7 @@ def main() -> None:
     # Starting thousands of tasks at once would set off hundreds of collections.
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
-    loop = uvloop.new_event_loop()
+    loop = signals.Loop()
     asyncio.set_event_loop(loop)
     serving = loop.create_task(_serve(config, recent, kinds, error))
     serving.add_done_callback(lambda _: loop.stop())

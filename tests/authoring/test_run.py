@@ -11,7 +11,7 @@ from tests.harness import eventually
 from tests.harness.nodes import EVERWATCH, environment
 
 KINDS = """
-import asyncio
+import asyncio, signal, time
 from pydantic import BaseModel
 from everwatch import Fatal, observer
 
@@ -38,6 +38,20 @@ async def idle(ctx):
         await asyncio.Event().wait()
     finally:
         await ctx.commit({}, [("goodbye", None)])
+
+@observer()
+async def grabs(ctx):
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, print, "taken")
+        loop.remove_signal_handler(number)
+        signal.signal(number, signal.SIG_IGN)
+    await idle(ctx)
+
+@observer()
+async def blocks(ctx):
+    print("ready", flush=True)
+    time.sleep(600)
 """
 
 
@@ -89,12 +103,25 @@ def test_a_failure_is_1_and_shows_no_secret(start):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_lets_it_clean_up(start, number):
-    process = start("idle", "--import", "mine.py")
-    assert "ready" in process.stdout.readline()
-    process.send_signal(number)
-    out, err = process.communicate()
+@pytest.mark.parametrize("kind", ["idle", "grabs"])
+def test_an_interrupt_lets_it_clean_up(start, kind, number):
+    out, err, process = interrupt(start(kind, "--import", "mine.py"), number)
     assert (process.returncode, json.loads(out)["topic"], err) == (0, "goodbye", "")
+
+
+@pytest.mark.slow
+def test_an_interrupt_ends_a_blocked_observer_and_says_where(start):
+    _, err, process = interrupt(start("blocks", "--import", "mine.py"), signal.SIGINT)
+    assert (process.returncode, "in blocks" in err) == (1, True)
+
+
+def interrupt(process, number):
+    try:
+        assert "ready" in process.stdout.readline()
+        process.send_signal(number)
+        return *process.communicate(timeout=30), process
+    finally:
+        process.kill()
 
 
 def test_it_ends_quietly_when_its_reader_has_seen_enough(start):

@@ -23,10 +23,12 @@ def run(
     """Run one observer here, with no servers."""
     from everwatch.cli.commands.assignments import parameters
     from everwatch.cli.manifests.values import Shape
+    from everwatch.observer_service import signals
     from everwatch.observer_service.foreground import run_foreground
     from everwatch.observer_service.loading import load_kinds
 
     given = parameters(params, param)
+    signals.reserve()
     # It runs as the user, so it may read and run whatever their shell may.
     kinds = load_kinds(imports or [], [Path("/")], ["*"])
     if kind not in kinds:
