@@ -17,10 +17,12 @@ Status = Literal[
 ]
 Verb = Literal["stop", "pause", "resume", "restart"]
 Wanted = Literal["run", "pause", "stop"]
-Outcome = Literal["cancelled", "failed", "completed"]
+Ending = Literal["failed", "completed"]
+Outcome = Literal["cancelled", Ending]
 
 ACTIVE = ("created", "processing", "retrying")
 WAITING = "waiting for a service"
+FOLLOWING = "waiting for the stopped observer of this name to end"
 PAUSED = "paused; `everwatch resume` starts it again"
 STOPPED = "stopped"
 
@@ -51,6 +53,14 @@ class Row(Struct, gc=False):
     burials: int
     isolated: bool
     claimed_at: float | None
+    # While `ordered`: one of those orders asks for a new run, however this one ends.
+    rerun: bool = False
+    # How it ended by itself. That outlasts a pause or a stop, but no restart or update.
+    ending: Ending | None = None
+    ending_reason: str | None = None
+    # See `succession`: it waits for an earlier holder of its name, or a later one may wait for it.
+    follows: int | None = None
+    replaced: bool = False
 
 
 def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
@@ -58,12 +68,17 @@ def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
     if row.wanted == "stop" or not _applies(row, verb):
         return None
     row.generation += 1
+    row.rerun = row.rerun and row.ordered
+    # Rows that ended under release 0.1 have only their status to say so.
+    if row.status == "failed" or row.status == "completed":
+        row.ending, row.ending_reason = row.status, row.reason
     if verb == "stop" or verb == "pause":
         row.wanted = verb
     elif verb == "resume":
         row.wanted = "run"
     else:
         row.attempt, row.due_at, row.burials, row.isolated = 0, None, 0, False
+        row.rerun, row.ending, row.ending_reason = True, None, None
     if row.owner is None:
         _leave(row, WAITING)
     else:
@@ -87,14 +102,22 @@ def release(row: Row, outcome: Outcome, reason: str, stay_in: str | None) -> str
 
     `stay_in` is the owner's pool if it is willing to keep the observer.
     """
-    if outcome != "cancelled" and not row.ordered:
-        _disown(row)
-        row.status, row.reason, row.due_at = outcome, reason, None
-        return outcome
-    if row.wanted == "run" and row.pool == stay_in:
+    if outcome != "cancelled" and not (row.ordered and row.rerun):
+        row.ending, row.ending_reason, row.due_at = outcome, reason, None
+        _leave(row, reason)
+        return "deleted" if row.wanted == "stop" else outcome
+    if row.wanted == "run" and row.pool == stay_in and row.ending is None:
         return None
     _leave(row, reason)
     return "released" if row.wanted == "run" else row.status
+
+
+def end_as(row: Row, ending: Ending, reason: str) -> str:
+    """Take back the run that a create or an update has just asked for: it had ended like this."""
+    row.ending, row.ending_reason = ending, reason
+    if row.owner is None:
+        _leave(row, WAITING)
+    return "restored"
 
 
 def bury(row: Row, died_at: float, now: float, term: float, rng: random.Random) -> str:
@@ -124,7 +147,8 @@ def report(row: Row, told: Report) -> str | None:
 
 def needs_ticket(row: Row) -> bool:
     """Whether a start message must be issued for the row as it now stands."""
-    return row.status == "created" and row.owner is None and row.ticket is None
+    waits = row.status == "created" and row.owner is None
+    return waits and row.ticket is None and row.follows is None
 
 
 def _disown(row: Row) -> None:
@@ -134,8 +158,13 @@ def _disown(row: Row) -> None:
 
 def _leave(row: Row, reason: str) -> None:
     _disown(row)
-    if row.wanted == "run":
-        row.status, row.reason = "created", reason
+    if row.wanted == "run" and row.ending:
+        row.status, row.reason = row.ending, row.ending_reason or ""
+    elif row.wanted == "run":
+        row.status, row.reason = "created", reason if row.follows is None else FOLLOWING
+    elif row.wanted == "pause" and row.ending:
+        row.status = "paused"
+        row.reason = f"paused after it {row.ending}; `everwatch resume` does not run it again"
     elif row.wanted == "pause":
         row.status, row.reason = "paused", PAUSED
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-from everwatch.common import lifecycle
+from everwatch.common import lifecycle, succession
 from everwatch.common.database import Connection, columns, statements
 from everwatch.common.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.lifecycle import Row
@@ -17,7 +17,7 @@ HISTORY_LIMIT = 200
 
 _stored = attrgetter(
     "status", "reason", "wanted", "generation", "ordered", "owner", "service", "target", "seq",
-    "ticket", "attempt", "due_at", "burials", "isolated",
+    "ticket", "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason",
 )  # fmt: skip
 
 
@@ -44,7 +44,9 @@ async def store(connection: Connection, changes: Sequence[tuple[Row, str]]) -> D
                 dispatch.tickets.append(Ticket(row.id, row.ticket, row.pool, row.target))
             elif row.ordered:
                 dispatch.ends.append((row.id, row.epoch))
-        values = columns(((row.id, event, *_stored(row)) for row, event in chunk), 16)
+        values = columns(((row.id, event, *_stored(row)) for row, event in chunk), 19)
         if long := await connection.fetch(SQL["store"], *values, HISTORY_LIMIT):
             await connection.execute(SQL["trim"], *columns(long, 2), HISTORY_LIMIT)
+        if gone := [row.id for row, _ in chunk if row.replaced and row.status == "deleted"]:
+            dispatch.tickets += await succession.hand_over(connection, gone)
     return dispatch

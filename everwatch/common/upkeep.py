@@ -7,7 +7,7 @@ with messages that are merely on their way. A repair that was not needed is stil
 import uuid
 from typing import NoReturn
 
-from everwatch.common import growth, placement
+from everwatch.common import growth, placement, succession
 from everwatch.common.database import Database, columns, statements
 from everwatch.common.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.loops import chunks, repeat
@@ -62,6 +62,10 @@ class Upkeep:
             if todo["orders"]:
                 unread = await self._database.fetch(SQL["orders"], 2 * self._tick)
                 self._publisher.dispatch(Dispatch(ends=[(id, epoch) for id, epoch in unread]))
+            if todo["followers"]:
+                async with self._database.transaction() as connection:
+                    tickets = await succession.hand_over(connection)
+                self._publisher.dispatch(Dispatch(tickets))
             for pool in {*todo["pools"]} - {*todo["busy"]}:
                 await self._check(pool, pool in todo["waiting"], unqueued.get(pool), pool in stale)
             if todo["rebind"]:

@@ -6,6 +6,7 @@ RETURNING rebind,
     EXISTS (SELECT FROM everwatch.outbox) AS outbox,
     EXISTS (SELECT FROM everwatch.announcements) AS history,
     EXISTS (SELECT FROM everwatch.observers WHERE ordered) AS orders,
+    EXISTS (SELECT FROM everwatch.observers WHERE follows IS NOT NULL) AS followers,
     ARRAY(SELECT name FROM everwatch.pools) AS pools,
     ARRAY(
         SELECT name FROM everwatch.pools p WHERE EXISTS (
@@ -34,6 +35,7 @@ WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NOT NULL
 -- name: ticketless
 SELECT id, kind FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND kind = ANY($2)
+  AND follows IS NULL
 
 -- name: issue
 UPDATE everwatch.observers o SET ticket = u.ticket, target = u.target

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from everwatch.common import succession
 from everwatch.common.api import Apply
 from everwatch.common.database import LONG, Connection, statements
 from everwatch.common.loops import chunks
@@ -36,15 +37,16 @@ async def create(
         connection = changes.connection
         id = await _recall(connection, key, fingerprint) if key else None
         if id is None:
-            id = await _existing(connection, draft)
-            if id is None:
+            found = await _existing(connection, draft)
+            if isinstance(found, Step):
                 if not allow_pending:
-                    await room.check(connection, [Step("create", draft)])
-                made = await _make(changes, draft, manager.settings.retention if restore else None)
-                id = made.id
+                    await room.check(connection, [found])
+                made = await _make(changes, found, manager.settings.retention if restore else None)
+                found = made.id
+            id = found
             if key:
                 await connection.execute(SQL["remember"], key, fingerprint, id)
-    if made and not allow_pending and manager.publisher.healthy:
+    if made and not made.follows and not allow_pending and manager.publisher.healthy:
         return True, views.just_made(draft, made)
     for view in await views.by_ids(manager, [id]):
         return made is not None, view
@@ -59,8 +61,8 @@ async def _recall(connection: Connection, key: str, fingerprint: str) -> int | N
     return None
 
 
-async def _existing(connection: Connection, draft: Draft) -> int | None:
-    """The id of this very observer if it exists, or None if its name is free."""
+async def _existing(connection: Connection, draft: Draft) -> int | Step:
+    """The id of this very observer if it exists, or else the step that creates it."""
     stored = (await lookup.stored(connection, [draft.name])).get(draft.name)
     plan = Plan()
     plan.consider(0, draft, stored)
@@ -71,17 +73,18 @@ async def _existing(connection: Connection, draft: Draft) -> int | None:
             "change it with `everwatch apply`, or stop it first",
         )
     plan.check()
-    return stored.id if stored else None
+    return stored.id if stored and plan.unchanged else plan.steps[0]
 
 
-async def _make(changes: Changes, draft: Draft, restore_within: float | None) -> Made:
-    (made,) = await changes.create([draft])
+async def _make(changes: Changes, step: Step, restore_within: float | None) -> Made:
+    name = step.entry.name
+    made = (await changes.perform([step]))[name]
     if restore_within is not None:
-        last = await changes.connection.fetchval(SQL["last_deleted"], draft.name, restore_within)
+        last = await changes.connection.fetchval(SQL["last_stopped"], name, restore_within)
         if last is None:
-            said = f"nothing to restore: no deleted observer named {draft.name!r} is kept"
+            said = f"nothing to restore: no deleted observer named {name!r} is kept"
             raise Refusal(409, f"{said}; create it without --restore")
-        await changes.restore({made.id: last})
+        await succession.restore(changes.connection, {made.id: last})
     return made
 
 

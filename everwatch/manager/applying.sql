@@ -6,8 +6,10 @@ WHERE key = $1 AND EXISTS (SELECT FROM everwatch.observers WHERE id = i.observer
 INSERT INTO everwatch.idempotency (key, fingerprint, observer) VALUES ($1, $2, $3)
 ON CONFLICT (key) DO UPDATE SET fingerprint = $2, observer = $3, at = now()
 
--- name: last_deleted
--- Not one past the retention, whose state may be half purged.
-SELECT id FROM everwatch.observers
-WHERE name = $1 AND grave > 0 AND changed_at > clock_timestamp() - make_interval(secs => $2)
-ORDER BY grave DESC LIMIT 1
+-- name: last_stopped
+-- Not one past the retention, whose state may be half purged. One that was stopped while it waited
+-- for a state passes that on.
+SELECT CASE WHEN inherits THEN follows ELSE id END FROM everwatch.observers
+WHERE name = $1
+  AND (grave < 0 OR (grave > 0 AND changed_at > clock_timestamp() - make_interval(secs => $2)))
+ORDER BY id DESC LIMIT 1

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from everwatch.common import growth, inboxes, lifecycle, rows
+from everwatch.common import growth, inboxes, lifecycle, rows, succession
 from everwatch.common.database import Connection, columns, statements
 from everwatch.common.dispatch import Dispatch, Ticket, new_ticket
-from everwatch.common.lifecycle import Row, Verb
+from everwatch.common.lifecycle import Ending, Row, Verb
 from everwatch.common.loops import chunks
 from everwatch.manager import spans
 from everwatch.manager.catalog import Catalog
@@ -23,6 +23,7 @@ class Made(NamedTuple):
     id: int
     epoch: int
     at: datetime
+    follows: int | None
 
 
 def _active(row: Row) -> bool:
@@ -35,27 +36,38 @@ class Changes:
         self.dispatch = Dispatch()
         self.subscribed = False
 
-    async def perform(self, steps: Sequence[Step]) -> dict[str, int]:
-        """Take steps that were planned under this same lock. Returns the ids of the created."""
+    async def perform(self, steps: Sequence[Step]) -> dict[str, Made]:
+        """Take steps that were planned under this same lock. Returns the created, by name."""
         # In one pass, since rows must be locked in id order.
         changed = {step.before.id: step for step in steps if step.before}
-        for ids in chunks(sorted(changed), rows.CHUNK):
-            await self._change({id: changed[id] for id in ids})
-        drafts = [step.entry for step in steps if step.before is None]
-        return {d.name: made.id for d, made in zip(drafts, await self.create(drafts), strict=True)}
+        replaced = {step.replaces for step in steps if step.replaces}
+        stopping: dict[str, int] = {}
+        for ids in chunks(sorted(changed.keys() | replaced), rows.CHUNK):
+            locked = await rows.lock_ids(self.connection, ids)
+            stopping |= await succession.replace(self.connection, [*replaced.intersection(ids)])
+            if changing := [row for row in locked if row.id in changed]:
+                await self._change(changing, {row.id: changed[row.id] for row in changing})
+        return await self._create([step.entry for step in steps if step.before is None], stopping)
 
-    async def create(self, drafts: Sequence[Draft]) -> list[Made]:
-        made: list[Made] = []
+    async def _create(
+        self, drafts: Sequence[Draft], stopping: Mapping[str, int]
+    ) -> dict[str, Made]:
+        made: dict[str, Made] = {}
         for chunk in chunks(drafts, rows.CHUNK):
-            values = [(d.name, d.kind, d.pool, d.spec, d.labels, new_ticket()) for d in chunk]
-            arguments = (*columns(values, 6), lifecycle.WAITING, spans.current.get())
-            tickets, ids, epochs, at = (await self.connection.fetch(SQL["create"], *arguments))[0]
-            found = dict(zip(tickets, zip(ids, epochs, strict=True), strict=True))
+            values = [
+                (d.name, d.kind, d.pool, d.spec, d.labels, new_ticket(), stopping.get(d.name))
+                for d in chunk
+            ]
+            reasons = lifecycle.WAITING, lifecycle.FOLLOWING
+            arguments = (*columns(values, 7), *reasons, spans.current.get())
+            names, ids, epochs, at = (await self.connection.fetch(SQL["create"], *arguments))[0]
+            found = dict(zip(names, zip(ids, epochs, strict=True), strict=True))
             listening = []
-            for draft, (*_, ticket) in zip(chunk, values, strict=True):
-                id, epoch = found[ticket]
-                made.append(Made(id, epoch, at))
-                self.dispatch.tickets.append(Ticket(id, ticket, draft.pool))
+            for draft, (*_, ticket, follows) in zip(chunk, values, strict=True):
+                id, epoch = found[draft.name]
+                made[draft.name] = Made(id, epoch, at, follows)
+                if follows is None:
+                    self.dispatch.tickets.append(Ticket(id, ticket, draft.pool))
                 if self._subscribes(draft):
                     listening.append(id)
             await self._subscribe(listening)
@@ -64,9 +76,12 @@ class Changes:
             await growth.replan(self.connection)
         return made
 
-    async def restore(self, heirs: Mapping[int, int]) -> None:
-        """Give each new observer the state of a deleted one."""
-        await self.connection.execute(SQL["restore"], list(heirs), list(heirs.values()))
+    async def end_as(self, endings: Mapping[int, tuple[Ending, str]]) -> None:
+        """Keep these, which this transaction has created or updated, from running again."""
+        locked = await rows.lock_ids(self.connection, endings)
+        changes = [(row, lifecycle.end_as(row, *endings[row.id])) for row in locked]
+        await rows.store(self.connection, changes)
+        self.dispatch.tickets = [each for each in self.dispatch.tickets if each.id not in endings]
 
     async def order(self, ids: Iterable[int], verb: Verb) -> int:
         """Returns how many it changed."""
@@ -76,8 +91,7 @@ class Changes:
             changed += await self._order([(row, verb, row.pool) for row in locked])
         return changed
 
-    async def _change(self, steps: Mapping[int, Step]) -> None:
-        locked = await rows.lock_ids(self.connection, steps)
+    async def _change(self, locked: Sequence[Row], steps: Mapping[int, Step]) -> None:
         edits = [
             (id, step.entry.pool, step.entry.spec, step.entry.labels, step.action == "relabel")
             for id, step in steps.items()

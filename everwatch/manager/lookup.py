@@ -18,7 +18,7 @@ def unknown(names: Sequence[str]) -> Refusal:
 
 
 async def stored(connection: Connection, names: Sequence[str]) -> dict[str, Stored]:
-    """Those that hold these names now."""
+    """The holder of each name, or else an earlier one that is still stopping."""
     found: dict[str, Stored] = {}
     for chunk in chunks(names, CHUNK):
         found |= {row[0]: Stored(*row) for row in await connection.fetch(SQL["stored"], chunk)}

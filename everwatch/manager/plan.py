@@ -7,23 +7,26 @@ from typing import Literal
 from msgspec import Struct
 
 from everwatch.common.api import FieldError
+from everwatch.common.lifecycle import Ending
 from everwatch.manager.drafts import Draft, load, same, unmask
 from everwatch.manager.parameters import dotted
 from everwatch.manager.problems import MAX_ERRORS, Refusal, invalid
 
 Action = Literal["create", "update", "relabel", "prune"]
 
-STOPPING = "it is still being stopped; wait until it is deleted (`everwatch stop --wait`)"
 _NO_PASSWORD = "*** stands for a hidden password, and none is stored for this URL; write it in full"
 
 
 class Stored(Draft, gc=False):
-    """An observer that holds its name. `active`: it has or waits for a slot."""
+    """An observer that is not deleted. `active`: it has or waits for a slot."""
 
     id: int
     generation: int
     stopping: bool
     active: bool
+    paused: bool
+    ending: Ending | None
+    ending_reason: str | None
 
 
 class Step(Struct, gc=False):
@@ -32,6 +35,8 @@ class Step(Struct, gc=False):
     action: Action
     entry: Draft
     before: Stored | None = None
+    # For a create: the observer of its name that is still stopping.
+    replaces: int | None = None
 
 
 def action_for(draft: Draft, stored: Stored | None) -> Action | None:
@@ -45,9 +50,7 @@ def action_for(draft: Draft, stored: Stored | None) -> Action | None:
 
 
 def conflicts(draft: Draft, stored: Stored | None) -> Iterator[tuple[str, str]]:
-    if stored is not None and stored.stopping:
-        yield "name", STOPPING
-    elif stored is not None and stored.kind != draft.kind:
+    if stored is not None and stored.kind != draft.kind:
         yield "kind", f"it is of kind {stored.kind!r}, which cannot change; stop it first"
 
 
@@ -61,6 +64,9 @@ class Plan:
     status: int = 409
 
     def consider(self, at: int, draft: Draft, stored: Stored | None) -> None:
+        replaces = None
+        if stored and stored.stopping:
+            replaces, stored = stored.id, None
         draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None)
         faults = [*conflicts(draft, stored)] if stored else []
         if lacking:
@@ -71,7 +77,7 @@ class Plan:
                 error = FieldError(entry=at, name=draft.name, field=where, message=message)
                 self.errors.append(error)
         elif action := action_for(draft, stored):
-            self.steps.append(Step(action, draft, stored))
+            self.steps.append(Step(action, draft, stored, replaces))
         else:
             self.unchanged += 1
 

@@ -4,16 +4,18 @@ Each move is one transaction under the orders' lock, which holds both the change
 them. So any manager can make the next move, and none has an outcome to guess.
 
 A step goes from `planned` through `applied` to `healthy`, and from either of those to
-`compensated`. It is `skipped` once its observer's generation is not the one that it last saw,
-because then an operator has given an order since.
+`compensated`. A healthy one whose observer starts to fail is `applied` again. A step is `skipped`
+once its observer's generation is not the one that it last saw, because then an operator has given
+an order since.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import msgspec
 
+from everwatch.common import succession
 from everwatch.common.database import columns, statements
 from everwatch.common.errors import EverwatchError, Unavailable
 from everwatch.common.logs import Outage
@@ -112,6 +114,7 @@ class _Move:
         self._changes, self._db, self._id, self._terms = changes, changes.connection, id, terms
 
     async def forward(self, waited: float) -> bool:
+        await self._db.execute(SQL["relapsed"], self._id)
         arguments = self._id, self._terms.healthy_for, FAILED_ATTEMPTS
         if worst := await self._db.fetchrow(SQL["worst"], *arguments):
             if why := failure(worst, worst["late"], waited, self._terms):
@@ -135,16 +138,22 @@ class _Move:
         steps = {}
         for record in records:
             now = stored.get(record["name"])
-            if now is None if record["action"] == "create" else _untouched(record, now):
-                entry = _draft(record["after"] or record["before"])
+            entry = _draft(record["after"] or record["before"])
+            if record["action"] == "create" and (now is None or now.stopping):
+                steps[record["n"]] = Step("create", entry, replaces=now.id if now else None)
+            elif _untouched(record, now):
                 steps[record["n"]] = Step(record["action"], entry, now)
         created = await self._changes.perform(list(steps.values()))
         done = []
         for n, step in steps.items():
-            name, before = step.entry.name, step.before
-            found = (before.id, not before.active) if before else (created[name], False)
+            name, was = step.entry.name, step.before
+            found = (
+                (was.id, was.paused, was.ending, was.ending_reason)
+                if was
+                else (created[name].id, False, None, None)
+            )
             done.append((n, name, step.action, *found))
-        await self._db.execute(SQL["applied"], self._id, *columns(done, 5))
+        await self._db.execute(SQL["applied"], self._id, *columns(done, 7))
         await self._mark([each["n"] for each in records if each["n"] not in steps], "skipped")
 
     async def back(self) -> None:
@@ -169,12 +178,26 @@ class _Move:
         if busy := [record["name"] for record in pruned if record["name"] in stored]:
             raise EverwatchError(f"cannot bring back {some(busy)} yet: still being stopped")
         created = await self._changes.perform(list(steps.values()))
-        heirs = {created[each["name"]]: each["observer"] for each in pruned}
-        await self._changes.restore(heirs)
-        await self._db.executemany(SQL["inherit_inbox"], heirs.items())
-        await self._changes.order([created[r["name"]] for r in pruned if r["paused"]], "pause")
+        updated = {r["observer"]: r for r in records if r["n"] in steps and r["action"] == "update"}
+        await self._end_again(updated)
+        await self._bring_back({created[record["name"]].id: record for record in pruned})
         await self._mark(list(steps), "compensated")
         await self._mark([each["n"] for each in records if each["n"] not in steps], "skipped")
+
+    async def _bring_back(self, records: Mapping[int, Any]) -> None:
+        """Make new observers what the pruned ones were, given each one's step."""
+        heirs = {id: record["observer"] for id, record in records.items()}
+        await succession.restore(self._db, heirs)
+        await self._db.executemany(SQL["inherit"], heirs.items())
+        # Read now, since one may have ended by itself while it was being pruned.
+        endings = await self._db.fetch(SQL["endings"], *columns(heirs.items(), 2))
+        await self._end_again({each["heir"]: each for each in endings})
+        await self._changes.order([id for id, each in records.items() if each["paused"]], "pause")
+
+    async def _end_again(self, records: Mapping[int, Any]) -> None:
+        """What had completed or failed is not run again by an undo."""
+        ended = {id: (r["ending"], r["ending_reason"]) for id, r in records.items() if r["ending"]}
+        await self._changes.end_as(ended)
 
     async def _restore_budgets(self) -> None:
         rates = self._terms.budgets

@@ -20,6 +20,13 @@ UPDATE everwatch.rollouts SET status = 'rolled_back' WHERE id = $1
 -- name: error
 UPDATE everwatch.rollouts SET error = $2 WHERE id = $1
 
+-- name: relapsed
+-- Earlier batches must stay healthy. It starts from the few that fail, not from every step.
+UPDATE everwatch.rollout_steps SET state = 'applied'
+WHERE rollout = $1 AND state = 'healthy' AND observer = ANY (ARRAY(
+    SELECT id FROM everwatch.observers WHERE (status = 'failed' OR attempt > 0) AND grave = 0
+))
+
 -- name: worst
 -- Of the batch's observers that are not healthy yet, the one that is furthest from it. Services
 -- write `attempt` and `due_at` themselves, so those are true even while reports lag.
@@ -50,14 +57,24 @@ WHERE rollout = $1 AND state IN ('applied', 'healthy') ORDER BY n DESC LIMIT $2
 
 -- name: applied
 -- Every step exists. As an UPDATE's join it would read the whole rollout for each of them.
-INSERT INTO everwatch.rollout_steps (rollout, n, name, action, observer, paused, generation)
+INSERT INTO everwatch.rollout_steps
+    (rollout, n, name, action, observer, paused, ending, ending_reason, generation)
 SELECT $1, u.*, (SELECT generation FROM everwatch.observers WHERE id = u.observer)
-FROM unnest($2::int[], $3::text[], $4::text[], $5::bigint[], $6::bool[])
-    u(n, name, action, observer, paused)
+FROM unnest($2::int[], $3::text[], $4::text[], $5::bigint[], $6::bool[], $7::text[], $8::text[])
+    u(n, name, action, observer, paused, ending, ending_reason)
 ON CONFLICT (rollout, n) DO UPDATE
 SET state = 'applied', observer = excluded.observer, paused = excluded.paused,
+    ending = excluded.ending, ending_reason = excluded.ending_reason,
     generation = excluded.generation
 
--- name: inherit_inbox
--- What waited or was parked, and the ids by which a repeat is known.
+-- name: endings
+SELECT u.heir, o.ending, o.ending_reason
+FROM unnest($1::bigint[], $2::bigint[]) u(heir, id) JOIN everwatch.observers o ON o.id = u.id
+
+-- name: inherit
+-- The last error, the events that waited or were parked, and the ids by which a repeat is known.
+WITH told AS (
+    UPDATE everwatch.observers SET error = (SELECT error FROM everwatch.observers WHERE id = $2)
+    WHERE id = $1
+)
 UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2

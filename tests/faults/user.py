@@ -45,9 +45,8 @@ class User:
         fit = {"resume": ["pause"], "create": ["stop"], "stop": ["run", "pause"]}.get(verb, ["run"])
         names, most = self.names(*fit), rng.randint(1, self._batch)
         if verb == "create":
-            names = [name for name in names if name not in self.calls]
             most = self._count - len(self.names("run", "pause"))
-        elif rng.random() < 0.5:
+        if rng.random() < 0.5:
             names = [name for name in names if name in self.calls] or names
         if names := rng.sample(names, min(most, len(names))):
             await self._give(verb, names)

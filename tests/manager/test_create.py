@@ -69,14 +69,13 @@ async def test_a_repeated_key_does_not_bring_a_stopped_observer_back(api):
     assert (again.id, again.status) == (first.id, "deleted")
 
 
-async def test_a_name_is_free_only_once_deleted_and_its_epochs_go_on(api):
+async def test_the_epochs_of_a_name_go_on(api):
     client = api.client
-    await client.create("a", "ticker", {"cleanup": 1.5})
+    await client.create("a", "ticker", {"cleanup": 0.2})
     await client.wait("a")
     epoch = (await client.show("a")).epoch
     for _ in range(2):
         assert (await api.http.delete("/v1/observers/a")).status == 200
-    await refused(client.create("a", "ticker"), 409, "still being stopped")
     await client.wait("a")
     await refused(client.pause("a"), 409, "deleted")
 

@@ -90,6 +90,36 @@ async def test_a_crash_loop_fails_its_batch(api):
     assert await statuses(api) == {}
 
 
+async def test_an_earlier_batch_that_fails_later_undoes_all_to_what_it_was(api, tmp_path):
+    client, fuse = api.client, tmp_path / "fuse"
+    old = [{"name": name, "kind": "once", **GROUP} for name in ("changed", "done", "held")]
+    await client.apply([*old, bomb() | {"name": "broken"} | GROUP])
+    ended = dict.fromkeys(names(old), "completed") | {"broken": "failed"}
+
+    async def all_ended():
+        return await statuses(api) == ended
+
+    await eventually(all_ended)
+    await client.pause("held")
+    reasons = {each.name: each.reason for each in await client.list()}
+    # Its prune keeps the last batch open.
+    await start(api, [{"name": "slow", "kind": "ticker", "params": {"cleanup": 2}, **GROUP}])
+    new = [bomb(when=str(fuse)), old[0] | {"params": {"every": 3600}}]
+    options = {"batch": 4, "healthy_for": 0}
+    id = (await client.apply(new, prune="file", max_prune=4, rollback=options)).rollout
+    await applied(api, id, 6)
+    fuse.touch()
+
+    with pytest.raises(Unfinished, match="rolled back: bomb is failed"):
+        await client.wait_rollout(id, timeout=60)
+    await client.wait("bomb", "changed", "slow")
+    assert await statuses(api) == ended | {"held": "paused", "slow": "processing"}
+    assert reasons.items() < {each.name: each.reason for each in await client.list()}.items()
+    await client.resume("held")
+    assert (await client.show("held")).status == "completed"
+    assert [len(api.journal.starts(name)) for name in ("done", "held", "broken")] == [1, 1, 1]
+
+
 async def test_a_compensation_that_fails_is_shown_and_retried(api):
     slow = {"name": "slow", "kind": "ticker", "params": {"cleanup": 3}, **GROUP}
     before = await start(api, [slow, {"name": "kept", "kind": "counter", **GROUP}])

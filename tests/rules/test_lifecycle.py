@@ -22,6 +22,8 @@ class Lifecycle(RuleBasedStateMachine):
         super().__init__()
         self.row, self.now = replace(NEW), 0.0
         self.log, self.sent, self.last_order = ["created"], [], "run"
+        # Whether a restart or an update is still to be obeyed, and how it last ended by itself.
+        self.rerun, self.ended = False, None
 
     def apply(self, decide, *arguments):
         before = replace(self.row)
@@ -46,12 +48,16 @@ class Lifecycle(RuleBasedStateMachine):
         if self.last_order != "stop":
             wanted = {"stop": "stop", "pause": "pause", "resume": "run"}
             self.last_order = wanted.get(verb, self.last_order)
+        if verb in ("restart", "update"):
+            self.rerun, self.ended = True, None
 
     @precondition(lambda self: self.row.owner is None and self.row.ticket is not None)
     @rule()
     def claim(self):
         row = self.row
         assert row.wanted == "run", "only a wanted observer has a ticket"
+        assert self.ended is None, "only a restart or an update runs it again"
+        self.rerun = False
         row.owner, row.service, row.status, row.claimed_at = 7, "s", "processing", self.now
         row.epoch, row.seq, row.ordered = row.epoch + 1, 0, False
         self.log.append(row.status)
@@ -73,10 +79,10 @@ class Lifecycle(RuleBasedStateMachine):
     @precondition(lambda self: self.row.owner is not None)
     @rule(outcome=st.sampled_from(["cancelled", "failed", "completed"]), stay=st.booleans())
     def release(self, outcome, stay):
-        ordered = self.row.ordered
+        if outcome != "cancelled" and not self.rerun:
+            self.ended = outcome
         if self.apply(lifecycle.release, outcome, "why", "p" if stay else None) is None:
             self.claim()
-        assert not (ordered and self.row.status in ("failed", "completed"))
 
     @precondition(lambda self: self.row.owner is not None)
     @rule()
@@ -95,7 +101,7 @@ class Lifecycle(RuleBasedStateMachine):
             assert (row.status == "on_deleting") == (row.wanted == "stop")
         else:
             rests = {"stop": ["deleted"], "pause": ["paused"]}
-            assert row.status in rests.get(row.wanted, ["created", "failed", "completed"])
+            assert row.status in rests.get(row.wanted, [self.ended or "created"])
 
     @invariant()
     def none_is_lost(self):

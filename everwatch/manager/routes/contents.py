@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw
 from pydantic import Field
 
-from everwatch.common import api, rows
+from everwatch.common import api, lifecycle, rows
 from everwatch.common.api import Page, Replay, StateEdit
 from everwatch.common.database import Connection, statements
 from everwatch.common.dispatch import Dispatch
@@ -85,6 +85,8 @@ async def edit_state(manager: Manager, name: str, body: StateEdit) -> Any:
     async with manager.writes.transaction() as connection:
         id = await lookup.one(connection, name)
         for row in await rows.lock_ids(connection, [id]):
+            if row.follows is not None:
+                raise Refusal(409, f"{name!r} is {lifecycle.FOLLOWING}; edit its state after that")
             if row.owner is not None or row.status not in EDITABLE:
                 said = f"{name!r} is {row.status}, and only a state at rest can be edited"
                 raise Refusal(409, f"{said}; `everwatch pause --wait` it first")

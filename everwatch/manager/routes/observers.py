@@ -37,7 +37,7 @@ class ListQuery(Strict):
     q: Text | None = None
     all: bool = False
     limit: int = Field(1000, ge=1, le=10_000)
-    after: Annotated[Text, Field(pattern=r"^[^/]+(/[0-9]{1,18})?$")] | None = None
+    after: Annotated[Text, Field(pattern=r"^[^/]+(/-?[0-9]{1,18})?$")] | None = None
 
 
 @routes.add("POST /v1/observers", {201: Observer, 200: Observer}, extra={"parameters": [_KEY]})

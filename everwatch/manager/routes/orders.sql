@@ -1,13 +1,13 @@
 -- name: named
--- The last holder of each name.
+-- The last holder of each name, once no earlier one is still stopping.
 WITH chosen AS (
     SELECT DISTINCT ON (name) id, status, ordered, target FROM everwatch.observers
-    WHERE name = ANY($1::text[]) ORDER BY name, id DESC
+    WHERE name = ANY($1::text[]) ORDER BY name, grave < 0 DESC, id DESC
 )
 
 -- name: selected
 WITH chosen AS (
-    SELECT id, status, ordered, target FROM everwatch.observers WHERE grave = 0 AND {selected}
+    SELECT id, status, ordered, target FROM everwatch.observers WHERE grave < 1 AND {selected}
 )
 
 -- name: progress
