@@ -131,13 +131,15 @@ CASES = {
     "EverwatchCrashLooping": ("everwatch_observers_crash_looping", "", 0, 1, POOL),
     "EverwatchFailed": ("everwatch_observers", 'status="failed",', 0, 1, POOL),
     "EverwatchOutboxUnsent": ("everwatch_outbox_age_seconds", "", 30, 200, {}),
+    "EverwatchInboxFilling": ("everwatch_inbox_fill_ratio", "", 0.1, 0.3, {}),
+    "EverwatchOversizedEvents": ("everwatch_oversized_events", "", 0, 1, {}),
     "EverwatchCompensationFailing": ("everwatch_compensations_failing", "", 0, 1, {}),
     "EverwatchNoSpareRoom": ("everwatch_pool_survives_loss", "", 1, 0, POOL),
     "EverwatchOneWitness": ("everwatch_service_witness", 'witness="broker",', 1, 0, {"name": "a"}),
 }
 
 
-@pytest.mark.parametrize("alert", RULES)
+@pytest.mark.parametrize("alert", sorted(RULES.keys() - {"EverwatchEventsRefused"}))
 def test_an_alert_ignores_a_blip_and_fires_once_for_two_managers(alert, tmp_path):
     metric, selector, well, ill, kept = CASES[alert]
     labels = {"job": "everwatch", **kept}
@@ -162,6 +164,19 @@ def test_an_alert_ignores_a_blip_and_fires_once_for_two_managers(alert, tmp_path
         for at, expected in [("19m", []), ("20m", []), ("22m", []), ("50m", firing)]
     ]
     test = {"interval": "1m", "input_series": series, "alert_rule_test": checks}
+    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": [test]}))
+    promtool("test", "rules", tmp_path / "test.yml")
+
+
+def test_one_refusal_fires_an_alert_that_clears_by_itself(tmp_path):
+    labels = 'job="everwatch",reason="too_large"'
+    series = [{"series": f"everwatch_refusals_total{{{labels}}}", "values": "0+0x19 1+0x30"}]
+    firing = 'count(ALERTS{alertname="EverwatchEventsRefused",alertstate="firing"})'
+    checks = [
+        {"expr": firing, "eval_time": at, "exp_samples": expected}
+        for at, expected in [("19m", []), ("21m", [{"labels": "{}", "value": 1}]), ("40m", [])]
+    ]
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
     (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": [test]}))
     promtool("test", "rules", tmp_path / "test.yml")
 

@@ -76,3 +76,26 @@ groups:
         annotations:
           summary: Service {{ $labels.name }} has lost Postgres or the broker.
           description: If it loses the other too, it ends its observers. `everwatch services` says which.
+
+      - alert: EverwatchInboxFilling
+        expr: max by (job) (everwatch_inbox_fill_ratio) > 0.25
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An inbox is over a quarter full. At its limit it will miss events.
+          description: Resume, fix or stop its observer. The monitoring page says how to find it.
+
+      - alert: EverwatchOversizedEvents
+        expr: max by (job) (everwatch_oversized_events) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Committed events were too large for the broker, and wait in everwatch.oversized.
+          description: Raise max_message_size and send them again, or delete them.
+
+      - alert: EverwatchEventsRefused
+        expr: max by (job, reason) (increase(everwatch_refusals_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Someone has missed events ({{ $labels.reason }}).
+          description: The warnings of services and managers say more.

@@ -90,6 +90,7 @@ class ObserverDetail(Observer):
     error: str | None
     backlog: int
     parked: int
+    missed: int = Field(0, description="Events that came while its inbox was full.")
 
 
 class Transition(Reply):

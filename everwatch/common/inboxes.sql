@@ -1,11 +1,23 @@
 -- name: candidates
-SELECT s.stem, s.pattern, s.observer, o.owner
+SELECT s.stem, s.pattern, s.observer, o.owner,
+    coalesce((SELECT fill >= 1 FROM everwatch.backlogs WHERE observer = o.id), false)
 FROM everwatch.subscriptions s JOIN everwatch.observers o ON o.id = s.observer
-WHERE s.stem = ANY($1::text[]) AND o.wanted <> 'stop'
+WHERE s.stem = ANY($1::text[]) AND o.wanted <> 'stop' AND o.status <> 'completed'
+
+-- name: share
+WITH added AS (
+    INSERT INTO everwatch.bodies (body) SELECT unnest($1::bytea[]) RETURNING id
+)
+SELECT id FROM added ORDER BY id
+
+-- name: miss
+INSERT INTO everwatch.misses (observer, count) SELECT * FROM unnest($1::bigint[], $2::bigint[])
 
 -- name: deliver
-INSERT INTO everwatch.inbox (observer, event_id, topic, body, source, time)
-SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::float8[])
+INSERT INTO everwatch.inbox (observer, event_id, topic, body, source, time, shared)
+SELECT * FROM unnest(
+    $1::bigint[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::float8[], $7::bigint[]
+)
 ON CONFLICT (observer, event_id) DO NOTHING
 
 -- name: patterns

@@ -77,6 +77,7 @@ class Relay:
             if not await connection.fetchval(SQL["turn"], LOCKS, lock):
                 return None
             events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]
-            if events:
-                await self._publisher.events(events, routed=lock == LOCK_OUTBOX)
+            routed = lock == LOCK_OUTBOX
+            if events and (large := await self._publisher.events(events, routed=routed)):
+                await connection.execute(SQL["set_aside"], *columns(map(astuple, large), 5))
         return len(events)

@@ -2,6 +2,10 @@
 INSERT INTO everwatch.outbox (event_id, topic, body, source, time)
 SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[])
 
+-- name: set_aside
+INSERT INTO everwatch.oversized (event_id, topic, body, source, time)
+SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[])
+
 -- name: turn
 -- One relay at a time, which keeps the order. Losing its delete would only repeat events.
 SELECT pg_try_advisory_xact_lock($1, $2), set_config('synchronous_commit', 'off', true)

@@ -3,14 +3,17 @@
 In an alarm the broker stops reading a connection that publishes, so this one is never a witness.
 Start messages and signals are transient and unconfirmed: the rows are their outbox, and upkeep
 sends again what was lost. Events and reports are persistent, and go in transactions.
+
+A transaction that one queue refuses has still reached all the others, so it is never sent again.
 """
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from aiormq.exceptions import ChannelPreconditionFailed
 from pamqp.body import ContentBody
@@ -23,14 +26,27 @@ from everwatch.common.broker import Channel, Connection, Link
 from everwatch.common.dispatch import Dispatch, Ticket
 from everwatch.common.errors import Unavailable
 from everwatch.common.events import Envelope
-from everwatch.common.loops import Batcher, chunks
+from everwatch.common.loops import Batcher, chunks, pauses
 from everwatch.common.messages import Signal, Start
+from everwatch.common.refusals import Refusals
 from everwatch.common.settings import Settings
+
+T = TypeVar("T")
 
 JSON = "application/json"
 # On an event that its commit has already put into the inboxes.
 ROUTED = "routed"
 PERSISTENT = 2
+# The broker closes the channel with one code for both of these; only its words differ.
+_REFUSED = "partial tx completion"
+_TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
+
+
+class _TooLarge(Exception):
+    """A message was over the broker's limit, and none of its transaction was delivered."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
 
 
 @lru_cache(maxsize=4096)
@@ -60,6 +76,10 @@ async def _transactional(connection: Connection) -> Channel:
     return channel
 
 
+def _halves(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
+    return items[: len(items) // 2], items[len(items) // 2 :]
+
+
 class _Open:
     """The channels of one connection."""
 
@@ -75,6 +95,7 @@ class Publisher:
         self.names = topology.Names(settings.broker_prefix)
         self._settings = settings
         self.link = Link(settings, "publisher", self._prepare)
+        self.refusals = Refusals()
         self._open: _Open | None = None
         self._dispatches = Batcher(self._dispatch)
         self._turn = asyncio.Lock()
@@ -105,26 +126,35 @@ class Publisher:
         async with now.connection.guard():
             await now.plain.basic_qos(prefetch_count=1)
 
-    async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> None:
-        """Returns once the broker has them."""
-        exchange, mark = self.names.events, {ROUTED: True} if routed else {}
-        await self._commit(
-            lambda channel: (
-                _frames(
-                    channel,
-                    exchange,
-                    event.topic,
-                    event.body,
-                    content_type=JSON,
-                    message_id=event.id,
-                    headers={"source": event.source, "time": f"{event.time:.6f}", **mark},
-                )
-                for event in events
-            )
-        )
+    async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
+        """Returns once the broker has them, with those that are too large for it."""
+        exchange = self.names.events
+        try:
+            taken = await self._events(exchange, events, routed)
+        except _TooLarge as error:
+            fitting = [event for event in events if len(event.body) <= error.limit]
+            large = [event for event in events if len(event.body) > error.limit]
+            for event in large:
+                what = f"event {event.id} on {event.topic} from {event.source}"
+                self._too_large(exchange, what, len(event.body), error.limit)
+            return large + await self.events(fitting, routed=routed)
+        if not taken:
+            self._refused(exchange)
+            if not routed:
+                await self._resend(events)
+        return []
 
     async def reports(self, reports: Sequence[messages.Report]) -> None:
-        await self._enqueue(self.names.state, messages.encode(reports), content_type=JSON)
+        """One that is refused is repeated later, like any that the rows do not show."""
+        body = messages.encode(reports)
+        try:
+            await self._enqueue(self.names.state, body, content_type=JSON)
+        except _TooLarge as error:
+            if len(reports) == 1:
+                self._too_large(self.names.state, "a report", len(body), error.limit)
+                return
+            for half in _halves(reports):
+                await self.reports(half)
 
     async def quarantine(self, queue: str, body: bytes, error: object) -> None:
         """Put a malformed message on the error queue, for a person to look at."""
@@ -132,7 +162,10 @@ class Publisher:
             "a malformed message on %s goes to %s: %.200s", queue, self.names.errors, error
         )
         about = {"queue": queue, "error": str(error)[:500]}
-        await self._enqueue(self.names.errors, body, headers=about)
+        try:
+            await self._enqueue(self.names.errors, body, headers=about)
+        except _TooLarge as over:
+            self._too_large(self.names.errors, "a malformed message", len(body), over.limit)
 
     async def depth(self, pool: str) -> int:
         """How many messages wait in the pool's queue."""
@@ -153,8 +186,8 @@ class Publisher:
         return self._open
 
     async def _prepare(self, connection: Connection) -> None:
+        await topology.declare_common(connection, self.names)
         connection.watch(plain := await connection.channel())
-        await topology.declare_common(plain, self.names)
         self._open = _Open(connection, plain, await _transactional(connection))
 
     async def _declare(self, now: _Open, pool: str) -> None:
@@ -162,22 +195,68 @@ class Publisher:
             await topology.declare_start(now.connection, self.names, pool)
             now.pools.add(pool)
 
-    async def _enqueue(self, queue: str, body: bytes, **properties: Any) -> None:
-        await self._commit(lambda channel: [_frames(channel, "", queue, body, **properties)])
+    def _refused(self, where: str) -> None:
+        what = "a queue refused a message and misses it; is it full, with overflow reject-publish?"
+        self.refusals.note("queue_full", where, what)
 
-    async def _commit(self, frames: Callable[[Channel], Iterable[bytes]]) -> None:
+    def _too_large(self, where: str, what: str, size: int, limit: int) -> None:
+        said = f"{what} was not sent: it takes {size} bytes, and max_message_size is {limit}"
+        self.refusals.note("too_large", where, said)
+
+    async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
+        mark = {ROUTED: True} if routed else {}
+        return await self._commit(
+            lambda channel: (
+                _frames(
+                    channel,
+                    exchange,
+                    event.topic,
+                    event.body,
+                    content_type=JSON,
+                    message_id=event.id,
+                    headers={"source": event.source, "time": f"{event.time:.6f}", **mark},
+                )
+                for event in events
+            )
+        )
+
+    async def _resend(self, events: Sequence[Envelope]) -> None:
+        """The broker does not say which queue refused. It may be ours, and inboxes skip repeats."""
+        waits = pauses()
+        while not await self._events(self.names.resend, events, False):
+            self.refusals.note("queue_full", self.names.inbox, "it is full, so emits wait for it")
+            if len(events) > 1:
+                # All of them together may never fit.
+                earlier, events = _halves(events)
+                await self._resend(earlier)
+            else:
+                await asyncio.sleep(next(waits))
+
+    async def _enqueue(self, queue: str, body: bytes, **properties: Any) -> None:
+        if not await self._commit(
+            lambda channel: [_frames(channel, "", queue, body, **properties)]
+        ):
+            self._refused(queue)
+
+    async def _commit(self, frames: Callable[[Channel], Iterable[bytes]]) -> bool:
+        """Whether every queue took its messages."""
         now = self._current()
         async with now.connection.guard(), self._turn:
             self._committing_since = asyncio.get_running_loop().time()
             try:
                 await now.connection.write(b"".join(frames(now.durable)))
                 await now.durable.tx_commit()
-            except ChannelPreconditionFailed:
-                # A subscriber's trouble, which need not cost us the connection.
+            except ChannelPreconditionFailed as error:
+                # One queue's or one message's trouble, which need not cost us the connection.
                 now.durable = await _transactional(now.connection)
-                raise Unavailable("a queue refused a message: it is full, or was deleted") from None
+                if over := _TOO_LARGE.search(str(error)):
+                    raise _TooLarge(int(over[1])) from None
+                if _REFUSED not in str(error):
+                    raise
+                return False
             finally:
                 self._committing_since = None
+        return True
 
     async def _dispatch(self, batch: list[Dispatch]) -> None:
         with suppress(Unavailable):
@@ -209,5 +288,6 @@ class Publisher:
             for owner, ids in dispatch.wakes.items():
                 wakes.setdefault(owner, set()).update(ids)
         for owner, ids in wakes.items():
-            body = messages.encode(Signal(wake=list(ids)))
-            yield _frames(channel, "", self.names.stop_queue(owner), body)
+            for chunk in chunks(list(ids), 5000):
+                body = messages.encode(Signal(wake=list(chunk)))
+                yield _frames(channel, "", self.names.stop_queue(owner), body)

@@ -76,15 +76,16 @@ class Router:
                 channel = await broker.channel()
                 for done, key in enumerate([*new, *old], 1):
                     change = channel.queue_bind if key in new else channel.queue_unbind
-                    await change(names.inbox, names.events, key)
-                    if done % 50 == 0:
+                    for exchange in (names.resend, names.events):
+                        await change(names.inbox, exchange, key)
+                    if done % 25 == 0:
                         # Keeps the transaction from being taken for idle.
                         await connection.execute("SELECT")
                 await channel.close()
             await connection.execute(SQL["record"], list(new), list(old))
 
     async def _consume(self, connection: Connection) -> NoReturn:
-        await topology.declare_common(await connection.channel(), self._names)
+        await topology.declare_common(connection, self._names)
         await self.bind(afresh=True)
         # A failure drops the connection, so that a process that can reach Postgres takes over.
         await consume_batches(connection, self._names.inbox, self._route, prefetch=1000)

@@ -41,6 +41,12 @@ class Settings(BaseSettings):
     inbox_retention: Duration = Field(
         86400.0, description="How long an inbox recognises the id of a consumed event."
     )
+    inbox_max_events: int = Field(
+        1_000_000, ge=1, le=2**53, description="An inbox with this many events takes no more."
+    )
+    inbox_max_size: ByteSize = Field(
+        ByteSize(2**30), ge=1, description="An inbox with this much data takes no more."
+    )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="The lowest level that is logged."
     )

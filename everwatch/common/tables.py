@@ -60,6 +60,8 @@ Table(
     column("kept_at", Time, "now()"),
     # Subscriptions have changed since the broker's bindings were made to match.
     column("rebind", Boolean, "false"),
+    # When the inboxes are next to be measured.
+    column("measure_at", Time, "now()"),
 )
 
 Table(
@@ -211,6 +213,11 @@ def envelope() -> list[Column[Any]]:
 
 Table("outbox", metadata, serial(), *envelope())
 
+# Committed events that the broker would not take.
+Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
+
+Table("refusals", metadata, key("reason", Text), column("count", BigInteger))
+
 Table(
     "subscriptions",
     metadata,
@@ -234,10 +241,28 @@ Table(
     column("failures", Integer, "0"),
     Column("error", Text),
     Column("done_at", Time),
+    # Its body's id in `bodies`, if it is not in this row.
+    Column("shared", BigInteger),
     Index("inbox_event", "observer", "event_id", unique=True),
     partial("inbox_open", "observer", "state", "seq", where="state <> 'done'"),
     partial("inbox_done", "done_at", where="state = 'done'"),
+    partial("inbox_shared", "shared", where="shared IS NOT NULL AND state <> 'done'"),
 )
+
+Table("bodies", metadata, serial(), column("body", LargeBinary))
+
+# Inboxes that have been large. `fill` is the share of the limit, as last measured.
+Table(
+    "backlogs",
+    metadata,
+    key("observer", BigInteger),
+    column("fill", Double),
+    column("missed", BigInteger, "0"),
+    Column("warned_at", Time),
+)
+
+# On their way to `backlogs.missed`: appended here, so that deliveries wait for no row.
+Table("misses", metadata, serial(), column("observer", BigInteger), column("count", BigInteger))
 
 Table(
     "budgets",

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiormq.exceptions import ChannelPreconditionFailed
 
-from everwatch.common.broker import Channel, Connection
+from everwatch.common.broker import Connection
 from everwatch.common.topics import LIFECYCLE
 
 _CLASSIC: dict[str, Any] = {"x-queue-type": "classic"}
@@ -37,6 +37,11 @@ class Names:
         return f"{self.prefix}.events"
 
     @property
+    def resend(self) -> str:
+        """An exchange like `events`, to which only the inbox queue is bound."""
+        return f"{self.prefix}.resend"
+
+    @property
     def state(self) -> str:
         return f"{self.prefix}.state"
 
@@ -53,14 +58,17 @@ class Names:
         return f"{self.prefix}.failed"
 
 
-async def declare_common(channel: Channel, names: Names) -> None:
+async def declare_common(connection: Connection, names: Names) -> None:
+    for queue, more in ((names.state, _IN_ORDER), (names.errors, {}), (names.failed, {})):
+        # Named, so that no policy can make it refuse. Queues from 0.1.0 stay as they are.
+        await _declare(connection, queue, _CAPPED | more, {"x-overflow": "drop-head"})
+    channel = await connection.channel()
     await channel.exchange_declare(names.stop, exchange_type="fanout", durable=True)
-    await channel.exchange_declare(names.events, exchange_type="topic", durable=True)
-    await channel.queue_declare(names.state, durable=True, arguments=_CAPPED | _IN_ORDER)
+    for exchange in (names.events, names.resend):
+        await channel.exchange_declare(exchange, exchange_type="topic", durable=True)
     await channel.queue_declare(names.inbox, durable=True, arguments=_CLASSIC | _IN_ORDER)
-    await channel.queue_declare(names.errors, durable=True, arguments=_CAPPED)
-    await channel.queue_declare(names.failed, durable=True, arguments=_CAPPED)
     await channel.queue_bind(names.failed, names.events, f"{LIFECYCLE}.failed")
+    await channel.close()
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
@@ -80,10 +88,16 @@ async def declare_home(connection: Connection, names: Names, pool: str, service:
 
 async def _declare_held(connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
     """Brokers up to 4.2 must be told not to time out a held message; later ones refuse that."""
+    await _declare(connection, queue, arguments, {"x-consumer-timeout": _TEN_YEARS_MS})
+
+
+async def _declare(
+    connection: Connection, queue: str, arguments: dict[str, Any], wished: dict[str, Any]
+) -> None:
+    """With the `wished` arguments too, unless the broker refuses them."""
     channel = await connection.channel()
     try:
-        patient = arguments | {"x-consumer-timeout": _TEN_YEARS_MS}
-        await channel.queue_declare(queue, durable=True, arguments=patient)
+        await channel.queue_declare(queue, durable=True, arguments=arguments | wished)
     except ChannelPreconditionFailed:
         channel = await connection.channel()
         await channel.queue_declare(queue, durable=True, arguments=arguments)

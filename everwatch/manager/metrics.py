@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from everwatch.common.api import Overview, Service
 from everwatch.common.database import statements
 from everwatch.common.lifecycle import ACTIVE, FREE_BURIALS, Status
+from everwatch.common.refusals import Reason
 from everwatch.manager.core import Manager
 from everwatch.manager.fleet import LIVE
 
@@ -36,9 +37,19 @@ def gauge(name: str, about: str, labels: str, samples: Iterable[Sequence[Any]]) 
     return family
 
 
+def counter(
+    name: str, about: str, label: str, known: Iterable[str], rows: Iterable[Record]
+) -> Metric:
+    """Each row is a label value and its count. The known values are there from the start."""
+    family = CounterMetricFamily(f"everwatch_{name}", about, labels=[label])
+    for value, count in (dict.fromkeys(known, 0) | {row[0]: row[1] for row in rows}).items():
+        family.add_metric([value], count)
+    return family
+
+
 @dataclass
 class Scrape:
-    """The fleet at one moment. The last four are the results of the statements of their names."""
+    """The fleet at one moment. The last five are the results of the statements of their names."""
 
     overview: Overview
     services: Sequence[Service]
@@ -46,6 +57,7 @@ class Scrape:
     totals: Sequence[Record]
     queues: Sequence[Record]
     rollouts: Sequence[Record]
+    refusals: Sequence[Record]
 
     def collect(self) -> Iterator[Metric]:
         for part in (self._observers, self._pools, self._services, self._events, self._rollouts):
@@ -99,17 +111,19 @@ class Scrape:
         yield gauge("service_witness", "1 if the witness holds.", "pool name witness", witnesses)
 
     def _events(self) -> Iterator[Metric]:
-        counts = dict.fromkeys(EVENTS, 0) | {row["event"]: row["count"] for row in self.totals}
-        events = CounterMetricFamily("everwatch_history_events", "Transitions.", labels=["event"])
-        for event, count in counts.items():
-            events.add_metric([event], count)
-        yield events
+        yield counter("history_events", "Transitions.", "event", EVENTS, self.totals)
+        about = "What a queue, the broker or an inbox would not take."
+        yield counter("refusals", about, "reason", get_args(Reason), self.refusals)
         queues = self.queues[0]
         yield gauge("outbox_events", "Committed events not yet sent.", "", [[self.overview.outbox]])
         age = [[queues["unsent_for"]]]
         yield gauge("outbox_age_seconds", "The age of the oldest unsent event.", "", age)
         inboxes = [(state, queues[state]) for state in ("pending", "parked")]
         yield gauge("inbox_events", "Events in all inboxes.", "state", inboxes)
+        about = "The fullest inbox, as a share of the limit."
+        yield gauge("inbox_fill_ratio", about, "", [[queues["fill"]]])
+        about = "Committed events that were too large for the broker, and are kept."
+        yield gauge("oversized_events", about, "", [[queues["oversized"]]])
 
     def _rollouts(self) -> Iterator[Metric]:
         counts = self.rollouts[0]
@@ -123,7 +137,8 @@ async def _serve(request: Request) -> Response:
     manager: Manager = request.app.state.manager
     async with manager.reads.connection() as connection:
         observers = await connection.fetch(SQL["observers"], LOOPING_FAILURES, FREE_BURIALS)
-        rest = [await connection.fetch(SQL[name]) for name in ("totals", "queues", "rollouts")]
+        names = ("totals", "queues", "rollouts", "refusals")
+        rest = [await connection.fetch(SQL[name]) for name in names]
     scrape = Scrape(await manager.overview(), await manager.services(), observers, *rest)
     return Response(generate_latest(scrape), media_type="text/plain; version=0.0.4")
 

@@ -13,6 +13,9 @@ FROM everwatch.observers WHERE grave = 0 GROUP BY 1, 2
 -- name: totals
 SELECT event, count FROM everwatch.activity WHERE minute = to_timestamp(0)
 
+-- name: refusals
+SELECT reason, count FROM everwatch.refusals
+
 -- name: queues
 SELECT
     greatest(
@@ -20,6 +23,8 @@ SELECT
         date_part('epoch', now()) - (SELECT time FROM everwatch.outbox ORDER BY id LIMIT 1),
         date_part('epoch', now() - (SELECT at FROM everwatch.announcements ORDER BY id LIMIT 1))
     ) AS unsent_for,
+    (SELECT coalesce(max(fill), 0) FROM everwatch.backlogs) AS fill,
+    (SELECT count(*) FROM everwatch.oversized) AS oversized,
     count(*) FILTER (WHERE state = 'pending') AS pending,
     count(*) FILTER (WHERE state = 'parked') AS parked
 FROM everwatch.inbox WHERE state <> 'done'

@@ -39,7 +39,7 @@ async def consume(manager: Manager, connection: Connection) -> NoReturn:
         for body, why in malformed:
             await publisher.quarantine(publisher.names.state, body, why)
 
-    await topology.declare_common(await connection.channel(), publisher.names)
+    await topology.declare_common(connection, publisher.names)
     await consume_batches(connection, publisher.names.state, handle, PREFETCH)
 
 

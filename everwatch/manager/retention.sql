@@ -18,6 +18,9 @@ ended_at < now() - make_interval(secs => $1)
 -- name: idempotency
 at < now() - make_interval(secs => $1)
 
+-- name: oversized
+at < now() - make_interval(secs => $1)
+
 -- name: activity
 -- The row at time 0 holds the totals.
 minute > to_timestamp(0) AND minute < now() - make_interval(secs => $1) - interval '1 minute'

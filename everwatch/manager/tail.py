@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from aiormq.abc import DeliveredMessage
@@ -24,7 +24,11 @@ MEDIA_TYPE = "application/x-ndjson"
 MOST_TAILS = 100
 KEEP_ALIVE = 10.0
 # A reader that falls further behind than this loses the oldest events.
-_CAPPED = {"x-max-length": 100_000, "x-max-length-bytes": 64 * 2**20}
+_CAPPED: dict[str, Any] = {
+    "x-max-length": 100_000,
+    "x-max-length-bytes": 64 * 2**20,
+    "x-overflow": "drop-head",
+}
 
 
 def line_of(message: DeliveredMessage) -> bytes:
@@ -64,10 +68,10 @@ class Tail(Response):
         names = self._manager.publisher.names
         await connection.open(self._manager.settings, "tail")
         async with connection.guard(CONNECT_TIMEOUT):
+            await topology.declare_common(connection, names)
             channel = await connection.channel()
-            await topology.declare_common(channel, names)
             queue = f"{names.prefix}.tail.{uuid.uuid4().hex}"
-            await channel.queue_declare(queue, exclusive=True, arguments={**_CAPPED})
+            await channel.queue_declare(queue, exclusive=True, arguments=_CAPPED)
             await channel.queue_bind(queue, names.events, self._pattern)
         return queue
 

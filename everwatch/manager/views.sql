@@ -24,5 +24,6 @@ ORDER BY name, grave LIMIT $12
 -- name: detail
 SELECT error,
     (SELECT count(*) FROM everwatch.inbox WHERE observer = $1 AND state = 'pending') AS backlog,
-    (SELECT count(*) FROM everwatch.inbox WHERE observer = $1 AND state = 'parked') AS parked
+    (SELECT count(*) FROM everwatch.inbox WHERE observer = $1 AND state = 'parked') AS parked,
+    coalesce((SELECT missed FROM everwatch.backlogs WHERE observer = $1), 0) AS missed
 FROM everwatch.observers WHERE id = $1

@@ -33,6 +33,10 @@ class Pipe(asyncio.Protocol):
             self._loop.call_soon(self.flush, context=self._context)
         self._outgoing.append(message)
 
+    def buffered(self) -> int:
+        """Bytes that the other end has yet to make room for."""
+        return self._transport.get_write_buffer_size() if self._transport else 0
+
     def flush(self) -> None:
         if self._transport is None:
             return

@@ -41,7 +41,7 @@ class Process:
         self._settings, self._forward = settings, received
         self._loop = asyncio.get_running_loop()
         self._pipe = Pipe(Up, self._received, self._pipe_closed)
-        self.send = self._pipe.send
+        self.send, self.buffered = self._pipe.send, self._pipe.buffered
         self.solo = solo
         self.observers: set[int] = set()
         self.suspect_until = self.started_at = 0.0

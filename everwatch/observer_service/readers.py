@@ -1,5 +1,6 @@
 """Observers that wait on their inboxes. One is looked at only when something may have come."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
@@ -13,6 +14,9 @@ from everwatch.observer_service.wire import Answer
 SQL = statements(__file__)
 
 EVENTS, EVENT_BYTES = 200, 256 * 1024
+# The most that one fetch reads, and that may wait on its way to a runner before the next.
+OBSERVERS, FETCH_BYTES = 500, 8 * 2**20
+CONGESTION_PAUSE = 0.02
 # A sweep makes up for lost wake-ups. It looks this many renewals back, since a transaction may
 # commit well after it drew its numbers; and once in so many renewals, that far back.
 NEAR, FAR = 3, 60
@@ -23,7 +27,9 @@ class Readers:
         self._database = database
         self._waiting: dict[int, tuple[Process, int]] = {}
         self._due: set[int] = set()
-        self.queue = Batcher(self._fetch, 500)
+        self.queue = Batcher(self._fetch, OBSERVERS)
+        # How many observers a fetch asks for: fewer while their events do not fit in one.
+        self._width = OBSERVERS
         self.sweeps = Batcher(self._sweep)
         self._marks = deque([0] * FAR, maxlen=FAR)
         self._renewals = 0
@@ -59,12 +65,31 @@ class Readers:
 
     async def _fetch(self, observers: list[int]) -> None:
         self._due.difference_update(observers)
-        asked = {id: self._waiting[id] for id in observers if id in self._waiting}
-        fetch = partial(self._database.fetch, SQL["fetch"], list(asked), EVENTS, EVENT_BYTES)
+        ready = self._uncongested(observers)
+        if not (asked := {id: self._waiting[id] for id in ready[: self._width]}):
+            return
+        limits = EVENTS, EVENT_BYTES, FETCH_BYTES
+        fetch = partial(self._database.fetch, SQL["fetch"], list(asked), *limits)
+        rows = await persist("reading inboxes", fetch)
         found: dict[int, list[tuple[int, Envelope]]] = {}
-        for id, seq, *event in await persist("reading inboxes", fetch):
+        for id, seq, *event in rows:
             found.setdefault(id, []).append((seq, Envelope(*event)))
         for id, events in found.items():
             if self._waiting.get(id) is asked[id]:
                 runner, call = self._waiting.pop(id)
                 runner.send(Answer(call, events=events))
+        cut = sum(len(row["body"]) for row in rows) >= FETCH_BYTES
+        served = ready.index(rows[-1]["id"]) + 1 if cut else len(asked)
+        self._width = 2 * served if cut else min(2 * self._width, OBSERVERS)
+        self.wake(ready[served:])
+
+    def _uncongested(self, observers: list[int]) -> list[int]:
+        """Those that wait in a runner which keeps up. The others are looked at again soon."""
+        ready: list[int] = []
+        later: list[int] = []
+        for id in observers:
+            if reader := self._waiting.get(id):
+                (ready if reader[0].buffered() < FETCH_BYTES else later).append(id)
+        if later:
+            asyncio.get_running_loop().call_later(CONGESTION_PAUSE, self.wake, later)
+        return ready

@@ -2,9 +2,12 @@
 
 import asyncio
 import signal
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
+
+import aio_pika
 
 from everwatch.cli.local.process import send
 from tests.faults import support
@@ -69,8 +72,11 @@ class Mayhem:
     def _on_server(self, rng, seconds):
         link = rng.choice(BOTH)
         server = self.fleet.broker if link == "broker" else self.fleet.postgres
-        ways = ["stop", "kill", "freeze", *(["wipe", "alarm"] if link == "broker" else [])]
+        ways = ["stop", "kill", "freeze", *(["wipe", "alarm", "fill"] if link == "broker" else [])]
         how = rng.choice(ways)
+        if how == "fill":
+            inflict = partial(_full_queue, self.fleet, seconds)
+            return Fault("a foreign full queue", "servers", frozenset(), inflict)
         takes = frozenset((name, link) for name in SERVICES if how != "alarm")
         return Fault(f"{how} the {link}", "servers", takes, partial(_outage, server, how, seconds))
 
@@ -116,6 +122,26 @@ async def _break(proxies, how, seconds):
     await asyncio.sleep(0 if how == "reset" else seconds)
     for proxy in proxies:
         proxy.heal()
+
+
+async def _full_queue(fleet, seconds):
+    """Someone's queue refuses every event. A healthy one beside it must not be flooded."""
+    async with await aio_pika.connect(fleet.broker_url) as connection:
+        channel = await connection.channel()
+        strict = {"x-max-length": 0, "x-overflow": "reject-publish"}
+        healthy = await channel.declare_queue(exclusive=True)
+        full = await channel.declare_queue(exclusive=True, arguments=strict)
+        copies = Counter()
+
+        async def count(message):
+            copies[message.message_id] += 1
+
+        await healthy.consume(count, no_ack=True)
+        for queue in (healthy, full):
+            await queue.bind(f"{fleet.prefix}.events", "#")
+        await asyncio.sleep(seconds)
+    # Each other fault of the round may repeat a batch.
+    assert max(copies.values(), default=0) <= 4, copies.most_common(3)
 
 
 async def _outage(server, how, seconds):

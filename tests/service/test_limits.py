@@ -1,9 +1,6 @@
 """Awkward observers and large inputs."""
 
 import asyncio
-import json
-
-import aio_pika
 
 from tests.harness import eventually
 from tests.harness.checks import reaches, tickers
@@ -97,19 +94,3 @@ async def test_a_service_takes_work_again_once_its_code_loads_again(fleet, tmp_p
     module.write_text("")
     await eventually(fleet.journal.running)
     await eventually(lambda: len(service.runners()) == 2)
-
-
-async def test_a_full_subscriber_is_named_and_costs_no_connection(fleet):
-    _, service = await asyncio.gather(fleet.manager(), fleet.service("a", imports=KINDS))
-    async with await aio_pika.connect(fleet.broker_url) as connection:
-        strict = {"x-max-length": 1, "x-overflow": "reject-publish"}
-        queue = await (await connection.channel()).declare_queue(exclusive=True, arguments=strict)
-        await queue.bind(f"{fleet.prefix}.events", "odd")
-
-        await fleet.client.create("x", "emits", {})
-
-        await eventually(lambda: "a queue refused a message" in service.output())
-        await fleet.client.create("neighbour", "ticker", {})
-        await eventually(lambda: "neighbour" in fleet.journal.running())
-        assert json.loads((await queue.get()).body) in (1, 2)
-    assert "unreachable" not in service.output()

@@ -81,6 +81,8 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
         fields["next try"] = clock(one.due_at)
     if one.subscribes or one.backlog or one.parked:
         fields["inbox"] = f"{one.backlog} waiting, {one.parked} parked"
+    if one.missed:
+        fields["missed"] = f"{one.missed}, while its inbox was full"
     for title, value in fields.items():
         text = "-" if value is None else value if isinstance(value, str) else to_json(value)
         yield f"{title:<12} {text}"

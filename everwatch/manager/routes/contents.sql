@@ -30,11 +30,11 @@ SELECT coalesce(sum(octet_length(key) + length(value)), 0) FROM everwatch.state 
 
 -- name: inbox
 -- A page, up to a count and a size.
-SELECT seq, event_id AS id, topic, source, to_timestamp(time) AS time, body AS data, failures, error,
-       more
+SELECT seq, event_id AS id, topic, source, to_timestamp(time) AS time, data, failures, error, more
 FROM (
-    SELECT *, sum(length(body)) OVER w - length(body) AS ahead, lead(seq) OVER w IS NOT NULL AS more
-    FROM everwatch.inbox WHERE observer = $1 AND state = $2 AND state <> 'done' AND seq > $3
+    SELECT *, sum(length(data)) OVER w - length(data) AS ahead, lead(seq) OVER w IS NOT NULL AS more
+    FROM (SELECT *, {body} AS data FROM everwatch.inbox) events
+    WHERE observer = $1 AND state = $2 AND state <> 'done' AND seq > $3
     WINDOW w AS (ORDER BY seq) ORDER BY seq LIMIT $4
 ) head
 WHERE ahead < $5 ORDER BY seq

@@ -1,5 +1,7 @@
 """The schema of release 0.2."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -11,6 +13,7 @@ SCHEMA = "everwatch"
 
 def upgrade() -> None:
     _orders()
+    _events()
 
 
 def _orders() -> None:
@@ -18,8 +21,7 @@ def _orders() -> None:
         for name in ("ending", "ending_reason"):
             op.add_column(table, sa.Column(name, sa.Text()), schema=SCHEMA)
     for name in ("rerun", "inherits"):
-        flag = sa.Column(name, sa.Boolean(), server_default=sa.text("false"), nullable=False)
-        op.add_column("observers", flag, schema=SCHEMA)
+        op.add_column("observers", _required(name, sa.Boolean(), "false"), schema=SCHEMA)
     op.add_column("observers", sa.Column("follows", sa.BigInteger()), schema=SCHEMA)
     # Release 0.1 did not note which order a copy is ending for.
     op.execute("UPDATE everwatch.observers SET rerun = true WHERE ordered")
@@ -32,4 +34,44 @@ def _orders() -> None:
         )
     op.create_index(
         "rollout_steps_observer", "rollout_steps", ["rollout", "observer"], schema=SCHEMA
+    )
+
+
+def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
+    return sa.Column(
+        name, kind, nullable=False, server_default=sa.text(default) if default else None
+    )
+
+
+def _events() -> None:
+    time, number = sa.DateTime(timezone=True), sa.BigInteger()
+    op.add_column("fleet", _required("measure_at", time, "now()"), schema=SCHEMA)
+    op.add_column("inbox", sa.Column("shared", number), schema=SCHEMA)
+    in_use = sa.text("shared IS NOT NULL AND state <> 'done'")
+    op.create_index("inbox_shared", "inbox", ["shared"], schema=SCHEMA, postgresql_where=in_use)
+    for table, columns in {
+        "oversized": [
+            *(_required(name, sa.Text(collation="C")) for name in ("event_id", "topic", "source")),
+            _required("body", sa.LargeBinary()),
+            _required("time", sa.Double()),
+            _required("at", time, "now()"),
+        ],
+        "bodies": [_required("body", sa.LargeBinary())],
+        "misses": [_required("observer", number), _required("count", number)],
+    }.items():
+        id = sa.Column("id", number, sa.Identity(), primary_key=True)
+        op.create_table(table, id, *columns, schema=SCHEMA)
+    op.create_table(
+        "refusals",
+        sa.Column("reason", sa.Text(), primary_key=True),
+        _required("count", number),
+        schema=SCHEMA,
+    )
+    op.create_table(
+        "backlogs",
+        sa.Column("observer", number, primary_key=True, autoincrement=False),
+        _required("fill", sa.Double()),
+        _required("missed", number, "0"),
+        sa.Column("warned_at", time),
+        schema=SCHEMA,
     )

@@ -1,0 +1,45 @@
+-- name: turn
+-- Should the measurer die, the turn comes again after $1 seconds.
+UPDATE everwatch.fleet SET measure_at = now() + make_interval(secs => $1)
+WHERE id = 1 AND measure_at < now() RETURNING 1
+
+-- name: rest
+UPDATE everwatch.fleet SET measure_at = now() + make_interval(secs => $1) WHERE id = 1
+
+-- name: measure
+-- Inboxes under a hundredth of the limit count as empty, which spares most of them a row.
+WITH sizes AS (
+    SELECT observer, greatest(count(*) / $1::float8, sum(length({body})) / $2::float8) AS fill
+    FROM everwatch.inbox WHERE state <> 'done' GROUP BY observer
+), filling AS (
+    SELECT * FROM sizes
+    WHERE fill >= 0.01 AND EXISTS (SELECT FROM everwatch.observers WHERE id = observer AND grave = 0)
+), emptied AS (
+    UPDATE everwatch.backlogs SET fill = 0
+    WHERE fill > 0 AND observer NOT IN (SELECT observer FROM filling)
+)
+INSERT INTO everwatch.backlogs AS b (observer, fill) SELECT * FROM filling
+ON CONFLICT (observer) DO UPDATE SET fill = excluded.fill WHERE b.fill <> excluded.fill
+
+-- name: count_misses
+-- Returns those to warn of: each at its first miss, and then once a minute.
+WITH taken AS (
+    DELETE FROM everwatch.misses RETURNING *
+), sums AS (
+    SELECT observer, sum(count) AS count FROM taken GROUP BY 1
+), total AS (
+    INSERT INTO everwatch.refusals AS r (reason, count)
+    SELECT 'inbox_full', sum(count) FROM sums HAVING count(*) > 0
+    ON CONFLICT (reason) DO UPDATE SET count = r.count + excluded.count
+), counted AS (
+    UPDATE everwatch.backlogs b SET missed = b.missed + s.count,
+        warned_at = CASE WHEN warned_at > now() - interval '1 minute' THEN warned_at ELSE now() END
+    FROM sums s WHERE b.observer = s.observer
+    RETURNING b.*
+)
+SELECT o.name, c.missed FROM counted c JOIN everwatch.observers o ON o.id = c.observer
+WHERE c.warned_at = now() ORDER BY c.missed DESC
+
+-- name: free_bodies
+DELETE FROM everwatch.bodies b
+WHERE NOT EXISTS (SELECT FROM everwatch.inbox WHERE shared = b.id AND state <> 'done')
