@@ -138,3 +138,37 @@ async def test_a_secret_that_the_line_limit_cuts_is_masked_too():
     async with shell("echo key=${secret:k}", params, secrets={"k": "command-key"}) as trial:
         await trial.until(lambda: trial.errors)
     assert lines(trial)[0] == "key=***"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [sys.executable, "-I", "-c", "import time; print('now'); time.sleep(600)"],
+        ["sh", "-c", "(echo now; sleep 600) | sed s/x/y/"],
+        ["sh", "-c", f"{sys.executable} -c \"import time; print('now'); time.sleep(600)\" | cat"],
+    ],
+)
+async def test_output_arrives_as_it_is_printed(command):
+    async with Trial("command", {"command": command}) as trial:
+        await trial.until(lambda: trial.events)
+    assert lines(trial) == ["now"]
+
+
+async def test_a_pipe_on_request():
+    async with shell("test -t 1 || echo pipe; sleep 600", {"terminal": False}) as trial:
+        await trial.until(lambda: trial.events)
+
+
+async def test_every_way_of_ending_a_line():
+    script = r"printf '\ra\rb\r\n\r\nc\r'; sleep 0.1; printf '\nd\r\r\n\ne\r'; sleep 600"
+    async with shell(script) as trial:
+        await trial.until(lambda: "e" in lines(trial))
+    assert lines(trial) == ["a", "b", "", "c", "d", "", "e"]
+
+
+@pytest.mark.parametrize("end", ["exit", "sleep 600"])
+async def test_what_it_prints_while_it_is_stopped(end):
+    script = f"trap 'seq 20000; printf bye; {end}' TERM; echo ready; sleep 600 & wait"
+    async with shell(script, {"grace": 30 if end == "exit" else 2}) as trial:
+        await trial.until(lambda: trial.events)
+    assert lines(trial) == ["ready", *map(str, range(1, 20001)), "bye"]

@@ -29,11 +29,11 @@ def append(path, data):
 
 
 def lines(trial):
-    return [data["line"] for data in trial.data()]
+    return [data["line"] for data in trial.data("file.#")]
 
 
 async def reads(trial, *expected):
-    await trial.until(lambda: len(trial.events) >= len(expected))
+    await trial.until(lambda: len(lines(trial)) >= len(expected))
     assert lines(trial) == list(expected)
 
 
@@ -48,7 +48,7 @@ async def test_whole_lines_as_people_save_them(log):
 
 @pytest.mark.parametrize("trap", [Trial.crash_before_commit, Trial.crash_after_commit])
 async def test_each_line_once_through_a_crash(log, trap):
-    numbers = [str(number) for number in range(5000)]
+    numbers = [str(number) for number in range(15000)]
     log.write_text("\n".join(numbers) + "\n")
     async with follow(log) as trial:
         trap(trial, skip=2)
@@ -123,10 +123,10 @@ def test_lines_do_not_depend_on_how_the_bytes_arrive(chunks, limit):
     for chunk in [*chunks, "\n"]:
         rest += chunk.encode()
         found, used, skipping = split(rest, limit, skipping=skipping, last=False)
-        got, rest = got + found, rest[used:]
+        got, rest = got + [(t, n in found.cut) for n, t in enumerate(found.texts)], rest[used:]
         assert len(rest) <= limit + 1
     whole = [line.removesuffix("\r") for line in "".join(chunks).split("\n")]
-    assert [(g.text, g.truncated) for g in got] == [(w[:limit], len(w) > limit) for w in whole]
+    assert got == [(w[:limit], len(w) > limit) for w in whole]
 
 
 @pytest.mark.parametrize(
