@@ -8,7 +8,7 @@ SELECT pool, status, count(*),
     count(*) FILTER (
         WHERE attempt >= $1 OR (burials > $2 AND due_at > now() - interval '5 minutes')
     ) AS looping
-FROM everwatch.observers WHERE grave = 0 GROUP BY 1, 2
+FROM everwatch.observers WHERE grave < 1 GROUP BY 1, 2
 
 -- name: totals
 SELECT event, count FROM everwatch.activity WHERE minute = to_timestamp(0)

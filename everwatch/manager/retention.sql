@@ -53,7 +53,7 @@ SELECT count(*) FROM gone
 -- name: expired
 -- Not those that were deleted while a rollout is open, which may yet bring them back.
 SELECT id FROM everwatch.observers
-WHERE grave <> 0 AND changed_at < least(now() - make_interval(secs => $1), (
+WHERE grave > 0 AND changed_at < least(now() - make_interval(secs => $1), (
     SELECT min(created_at) FROM everwatch.rollouts WHERE status IN ('running', 'compensating')
 ))
 ORDER BY changed_at LIMIT $2
