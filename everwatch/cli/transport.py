@@ -11,6 +11,7 @@ from yarl import URL
 
 from everwatch.cli.errors import Refused, Unreachable
 from everwatch.common.errors import EverwatchError
+from everwatch.common.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 PAGE = 10_000
@@ -158,6 +159,9 @@ class Transport:
                 connector=aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=self._timeout,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+                max_headers=MAX_HEADERS,
                 headers={
                     "Authorization": f"Bearer {self._token}",
                     "Content-Type": "application/json",

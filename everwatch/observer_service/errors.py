@@ -13,6 +13,9 @@ class Fatal(EverwatchError):
 class RetryAfter(EverwatchError):
     """Raise it to retry no sooner than `seconds` from now. It holds back the whole budget."""
 
+    # Built-in kinds have waits that concern one observer alone, or that replace the back-off.
+    holds_budget = backs_off = True
+
     def __init__(self, seconds: float, message: str = "") -> None:
         if math.isnan(seconds):
             raise ValueError("RetryAfter needs a number of seconds")

@@ -26,11 +26,11 @@ class Inbox:
         self._copy = copy
         self._ready: deque[tuple[int, Envelope]] = deque()
         self._fetch: asyncio.Future[Answer] | None = None
-        self.in_hand: tuple[int, str] | None = None
+        self.in_hand: tuple[int, Envelope] | None = None
 
     def consume(self, event: Event) -> int:
         """The row that a commit with `ack=event` is to mark."""
-        if self.in_hand is None or self.in_hand[1] != event.id:
+        if self.in_hand is None or self.in_hand[1].id != event.id:
             raise ValueError("ack takes the event that the inbox gave last, and only once")
         seq, self.in_hand = self.in_hand[0], None
         return seq
@@ -53,6 +53,14 @@ class Inbox:
         self._ready.clear()
         return held[0] if held else None
 
+    async def behind(self, seq: int) -> list[tuple[int, Envelope]]:
+        """The next few events that wait behind this row. They stay where they are."""
+        copy = self._copy
+        call = copy.host.call(Fetch(next(copy.host.numbers), copy.id, copy.epoch, seq))
+        answer = await copy.wait(asyncio.shield(call))
+        copy.accept(answer)
+        return [row for row in answer.events if row[0] > seq]
+
     async def next(self, idle: float | None) -> Event | None:
         copy, context = self._copy, self._copy.context
         await self.acknowledge()
@@ -70,6 +78,6 @@ class Inbox:
                 copy.accept(fetch.result())
                 self._ready.extend(fetch.result().events)
         seq, envelope = self._ready.popleft()
-        self.in_hand = (seq, envelope.id)
+        self.in_hand = (seq, envelope)
         copy.beat()
         return envelope.open()

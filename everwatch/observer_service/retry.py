@@ -64,17 +64,18 @@ def judge(policy: Policy, error: BaseException, failures: int, rng: random.Rando
     errors = list(causes(error))
     if any(isinstance(each, Fatal) for each in errors):
         return Verdict(None, "fatal")
-    holds = [each.seconds for each in errors if isinstance(each, RetryAfter)]
-    hold = max(holds, default=0.0)
+    waits = [each for each in errors if isinstance(each, RetryAfter)]
+    hold = max((each.seconds for each in waits if each.holds_budget), default=0.0)
     names = {name for each in errors for name in _names(type(each))}
     if banned := names.intersection(policy.never):
         return Verdict(None, f"{min(banned)} is never retried", hold)
-    expected = bool(holds) or isinstance(error, Returned | Stalled)
+    expected = bool(waits) or isinstance(error, Returned | Stalled)
     if policy.only and not expected and not names.intersection(policy.only):
         return Verdict(None, "not a type that is retried")
     if policy.attempts is not None and failures >= policy.attempts:
         return Verdict(None, f"gave up after {failures} attempts", hold)
-    return Verdict(max(hold, delay(policy, failures, rng)), hold=hold)
+    least = delay(policy, failures, rng) if all(each.backs_off for each in waits) else 0.0
+    return Verdict(max([least, *(each.seconds for each in waits)]), hold=hold)
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -151,6 +151,9 @@ class Standalone:
                 self.line.answered(wire.Answer(message.call))
             case wire.Acquire():
                 self.line.answered(wire.Answer(message.call, until=math.inf))
+            case wire.Fetch(after=after) if after:
+                behind = [row for row in self.mailbox.waiting.items() if row[0] > after]
+                self.line.answered(wire.Answer(message.call, events=behind))
             case wire.Fetch():
                 self.fetch = message
                 self.serve()

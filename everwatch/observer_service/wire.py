@@ -147,10 +147,14 @@ class Withdraw(Message):
 
 
 class Fetch(Call):
-    """Answered once the inbox has events, and after every commit sent before it."""
+    """Answered once the inbox has events, and after every commit sent before it.
+
+    With `after`, it asks for the events behind that row, and is answered even if there are none.
+    """
 
     id: int
     epoch: int
+    after: int = 0
 
 
 Down = Begin | Cancel | Ping | Answer

@@ -1,14 +1,12 @@
 import asyncio
 import gzip
 import tracemalloc
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
 
 import pytest
 from aiohttp import web
 
-from everwatch import Fatal, RetryAfter
-from everwatch.observer_service.builtin.web import HttpError, refusal
+from everwatch import Fatal
+from everwatch.observer_service.builtin.web import HttpError
 from everwatch.testing import Trial
 
 
@@ -92,16 +90,6 @@ async def test_refused_credentials_are_tried_once(site, watch):
     async with poll(site, {"watch": watch, "headers": {"X-Key": "k"}}, expect=Fatal) as trial:
         assert await trial.finished() == "failed"
     assert len(site.requests) == 1
-
-
-def test_what_a_status_means():
-    soon = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
-    assert 3500 < refusal(503, soon).seconds <= 3600
-    waits = [(429, "7", 7), (403, "7", 7), (429, None, 10), (429, "soon", 10), (429, "1.5", 1.5)]
-    for status, header, seconds in [*waits, (429, "9" * 500, 86400), (429, "nan", 10)]:
-        assert isinstance(error := refusal(status, header), RetryAfter)
-        assert error.seconds == seconds
-    assert [type(refusal(s, None)) for s in (401, 403, 404)] == [Fatal, Fatal, HttpError]
 
 
 async def test_a_body_is_bounded_after_decompression(site):

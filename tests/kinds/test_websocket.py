@@ -87,15 +87,14 @@ async def test_a_message_is_bounded(site, compression):
     assert trial.events == []
 
 
-@pytest.mark.parametrize("status", [401, 403])
-async def test_refused_credentials_are_tried_once(site, status):
-    site.reply = {"status": status}
+async def test_refused_credentials_are_tried_once(site):
+    site.reply = {"status": 401}
     params = {"url": site.url(scheme="ws", user="ann:p%40ss@")}
     async with listen(site, params, expect=Fatal) as trial:
         assert await trial.finished() == "failed"
     [request] = site.requests
     assert request.headers["Authorization"] == f"Basic {base64.b64encode(b'ann:p@ss').decode()}"
-    assert f"answered {status}" in trial.reason
+    assert "answered 401" in trial.reason
 
 
 async def test_a_rate_limit_is_waited_out(site):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from everwatch.common.masking import mask, mask_urls
 from everwatch.common.units import Duration
-from everwatch.observer_service.builtin import web
+from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl
 from everwatch.observer_service.context import Context
 from everwatch.observer_service.errors import Fatal, RetryAfter
@@ -74,7 +74,7 @@ class _Page:
         if reply.status == 304 and last:
             return
         if not 200 <= reply.status < 300:
-            raise web.refusal(reply.status, reply.headers.get("Retry-After"))
+            raise await self._refused(reply)
         digest = hashlib.sha256(reply.body).hexdigest()
         conditions = {
             ask: self._ctx.mask(value)
@@ -96,15 +96,17 @@ class _Page:
             return await self._note_status(None, mask(str(error)))
         if reply.status < 400:
             return await self._note_status(reply.status, None)
-        refusal = web.refusal(reply.status, reply.headers.get("Retry-After"))
+        refusal = await self._refused(reply)
         # Being told to slow down says nothing about the site's health.
         if reply.status >= 500 or not isinstance(refusal, RetryAfter):
             await self._note_status(reply.status, f"the server answered {reply.status}")
-        # With no credentials there is no account to lock, and the watch goes on.
-        anonymous = not (self._headers or self._url.query or self._shown != self._params.url)
-        if isinstance(refusal, RetryAfter) or (isinstance(refusal, Fatal) and not anonymous):
+        if isinstance(refusal, RetryAfter | Fatal):
             raise refusal
         return None
+
+    async def _refused(self, reply: Reply) -> Exception:
+        known = refusals.has_credentials(self._ctx, self._url, self._headers)
+        return await refusals.refused(self._ctx, reply.status, reply.headers, known)
 
     async def _note_status(self, status: int | None, error: str | None) -> None:
         last, up = self._last(), error is None

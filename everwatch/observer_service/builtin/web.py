@@ -1,27 +1,23 @@
-"""What the kinds that speak HTTP share: credentials, refusals, TLS and the pool."""
+"""What the kinds that speak HTTP share: credentials, cookies, TLS and the pool."""
 
 import base64
 import functools
 import importlib
 import ssl
-from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from yarl import URL
 
 from everwatch.common.errors import EverwatchError
+from everwatch.common.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
 from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Fatal, RetryAfter
+from everwatch.observer_service.errors import Fatal
 
 if TYPE_CHECKING:
     import aiohttp
 
 USER_AGENT = "everwatch"
-# For a 429 that names no time, and the most that a server can demand.
-DEFAULT_WAIT = 10.0
-LONGEST_WAIT = 86400.0
 
 
 class HttpError(EverwatchError):
@@ -50,6 +46,9 @@ def pool() -> "aiohttp.ClientSession":
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": USER_AGENT},
         timeout=aiohttp.ClientTimeout(),
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=MAX_HEADERS,
     )
 
 
@@ -86,27 +85,31 @@ def trusts(given: URL, redirected: URL) -> bool:
     return before == after or (before, after) == (("http", 80), ("https", 443))
 
 
-def refusal(status: int, retry_after: str | None) -> EverwatchError:
-    """The exception that tells the retry policy what this status means."""
-    what, wait = f"the server answered {status}", _seconds(retry_after)
-    # Some servers report a rate limit as 403, and then say when to return.
-    if status == 401 or (status == 403 and wait is None):
-        return Fatal(f"{what}: check the credentials")
-    if wait is not None or status == 429:
-        wait = DEFAULT_WAIT if wait is None else min(max(wait, 0), LONGEST_WAIT)
-        return RetryAfter(wait, what)
-    return HttpError(what)
+class Cookies:
+    """Those set along one chain of redirects, which some servers demand back."""
 
+    def __init__(self) -> None:
+        self._jar: aiohttp.CookieJar | None = None
 
-def _seconds(retry_after: str | None) -> float | None:
-    text = (retry_after or "").strip()
-    try:
-        if text.replace(".", "", 1).isdecimal():
-            return float(text)
-        when = parsedate_to_datetime(text)
-        return (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
-    except (ValueError, OverflowError):
-        return None
+    def keep(self, url: URL, set_cookie: Sequence[str]) -> None:
+        if set_cookie:
+            import aiohttp
+
+            if self._jar is None:
+                # "Unsafe" means that an IP address may set cookies, as in a browser.
+                self._jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
+            self._jar.update_cookies_from_headers(set_cookie, url)
+
+    def added(self, url: URL, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """The headers, with the cookies for this URL over any of the same name."""
+        if self._jar is None or not (cookies := self._jar.filter_cookies(url)):
+            return headers
+        given = ";".join(value for name, value in headers.items() if name.lower() == "cookie")
+        pairs = [pair.strip() for pair in given.split(";") if pair.strip()]
+        pairs = [pair for pair in pairs if pair.partition("=")[0] not in cookies]
+        pairs += [f"{name}={cookie.coded_value}" for name, cookie in cookies.items()]
+        others = {name: value for name, value in headers.items() if name.lower() != "cookie"}
+        return others | {"Cookie": "; ".join(pairs)}
 
 
 def explain(error: Exception) -> str:

@@ -12,8 +12,9 @@ from pydantic import Field
 from yarl import URL
 
 from everwatch.common.events import MAX_VALUE_BYTES
+from everwatch.common.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
 from everwatch.common.units import Duration, format_duration
-from everwatch.observer_service.builtin import web
+from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl, SocketUrl
 from everwatch.observer_service.context import Context, Json
 from everwatch.observer_service.errors import Returned
@@ -67,7 +68,7 @@ async def _connect(ctx: Context, params: Params) -> "ClientConnection":
 
     url, headers = web.target(ctx, params.url, params.headers or {})
     try:
-        return await _connector()(
+        socket = await _connector()(
             str(url),
             additional_headers=headers,
             user_agent_header=web.USER_AGENT,
@@ -79,8 +80,11 @@ async def _connect(ctx: Context, params: Params) -> "ClientConnection":
             close_timeout=1,
         )
     except InvalidStatus as error:
-        waits = error.response.headers.get_all("Retry-After")
-        raise web.refusal(error.response.status_code, waits[0] if waits else None) from None
+        told = {name.lower(): value for name, value in error.response.headers.raw_items()}
+        known = refusals.has_credentials(ctx, url, headers)
+        raise await refusals.refused(ctx, error.response.status_code, told, known) from None
+    await refusals.admitted(ctx)
+    return socket
 
 
 def load() -> None:
@@ -91,14 +95,29 @@ def load() -> None:
 
 @functools.cache
 def _connector() -> "type[connect]":
+    from websockets import http11
     from websockets.asyncio.client import connect
+    from websockets.exceptions import InvalidStatus
+
+    # The library has these limits only for the whole process.
+    http11.MAX_LINE_LENGTH = max(http11.MAX_LINE_LENGTH, MAX_HEADER_BYTES)
+    http11.MAX_NUM_HEADERS = max(http11.MAX_NUM_HEADERS, MAX_HEADERS)
 
     class Careful(connect):
+        redirected: tuple[web.Cookies, dict[str, str]] | None = None
+
         def process_redirect(self, exc: Exception) -> Exception | str:
-            # The library drops only the headers that it knows to be credentials.
-            result = super().process_redirect(exc)
-            if isinstance(result, str) and not web.trusts(URL(self.uri), URL(result)):
-                self.additional_headers = None
+            cookies, headers = self.redirected or (
+                web.Cookies(),
+                dict(self.additional_headers or {}),
+            )
+            before, result = URL(self.uri), super().process_redirect(exc)
+            if isinstance(result, str) and isinstance(exc, InvalidStatus):
+                # The library drops only the headers that it knows to be credentials.
+                headers = headers if web.trusts(before, URL(result)) else {}
+                cookies.keep(before, exc.response.headers.get_all("Set-Cookie"))
+                self.additional_headers = cookies.added(URL(result), headers)
+                self.redirected = cookies, headers
             return result
 
     return Careful
