@@ -189,7 +189,7 @@ class Context:
                 "ctx.shared needs a module-level function or class: a local one is a new "
                 "factory at each call, so nothing would be shared"
             )
-        return await self._copy.host.shared(factory)
+        return await self._copy.host.shared(factory, self._copy.kind.info.name)
 
     @overload
     def inbox(self, idle: None = None) -> AsyncIterator[Event]: ...

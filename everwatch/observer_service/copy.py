@@ -269,7 +269,7 @@ class Copy:
             if attempt and error is not None and not task.cancelled():
                 log.warning("its cleanup failed", exc_info=error)
             # What it emitted is with the supervisor, which sends it ahead of the release.
-            if self.children:
+            if self.children or self in self.host.offspring:
                 self._spawn(self._settle())
             else:
                 self._end("cancelled", "")
@@ -282,7 +282,24 @@ class Copy:
 
     async def _settle(self) -> None:
         """End what the attempt left behind, so that the next one is alone and sees all of it."""
-        self.host.ending.setdefault(self.id, self.host.loop.time())
+        host = self.host
+        since = host.ending.setdefault(self.id, host.loop.time())
+        await self._end_children()
+        if self in host.offspring:
+            force_at = (host.loop.time() + since + host.grace) / 2
+            while left := host.offspring.get(self):
+                ended = await left.ended(force=host.loop.time() > force_at)
+                # A thread may start tasks, also as it ends, and they may start threads.
+                await asyncio.sleep(0)
+                if self.children:
+                    await self._end_children()
+                elif ended and not left.work:
+                    host.offspring.pop(self, None)
+        host.ending.pop(self.id, None)
+        if self.committing is not None and not self.committing.done():
+            await self.wait(asyncio.shield(self.committing))
+
+    async def _end_children(self) -> None:
         while self.children:
             children, self.children = self.children, None
             for child in children:
@@ -293,13 +310,12 @@ class Copy:
                 await asyncio.wait(children)
             finally:
                 self.children = {c for c in (*children, *(self.children or ())) if not c.done()}
-        self.host.ending.pop(self.id, None)
-        if self.committing is not None and not self.committing.done():
-            await self.wait(asyncio.shield(self.committing))
 
     async def _after(self, error: BaseException | None, detail: str | None = None) -> None:
         if error is None and self.inbox is not None:
             await self.inbox.acknowledge()
+        if left := self.host.offspring.get(self):
+            left.ending = _ending(error, finite=self.kind.info.finite)
         await self._settle()
         if error is None and self.kind.info.finite:
             await self.confirmed()
@@ -345,18 +361,11 @@ class Copy:
         self.host.send(Ended(self.id, self.epoch, outcome, reason))
 
 
-def adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-    """A task factory that ties each task to the observer that starts it."""
-    task = asyncio.Task(coroutine, loop=loop, **options)
-    context = options.get("context")
-    copy = current.get() if context is None else context.get(current)
-    # aiohttp's connector looks a host up once for all who wait on it, in the first one's context.
-    if copy is not None and not getattr(coroutine, "__qualname__", "").startswith("TCPConnector."):
-        if copy.children is None:
-            copy.children = set()
-        copy.children.add(task)
-        task.add_done_callback(copy.forget)
-    return task
+def _ending(error: BaseException | None, *, finite: bool) -> tuple[Outcome, str]:
+    if error is None:
+        return "completed" if finite else "cancelled", "its function returned"
+    fatal = any(isinstance(each, Fatal) for each in causes(error))
+    return "failed" if fatal else "cancelled", summarise(error)
 
 
 def _error_of(task: asyncio.Task[None]) -> BaseException | None:

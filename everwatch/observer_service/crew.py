@@ -11,6 +11,7 @@ from typing import Final
 import psutil
 
 from everwatch.common.errors import EverwatchError
+from everwatch.common.lifecycle import Outcome
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.spec import KindInfo
 from everwatch.common.units import YEAR
@@ -19,7 +20,7 @@ from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.machine import Machine
 from everwatch.observer_service.process import Process
 from everwatch.observer_service.solos import Solos
-from everwatch.observer_service.wire import Begin, Told, Up
+from everwatch.observer_service.wire import Begin, Stuck, Told, Up
 
 log = logging.getLogger("everwatch")
 
@@ -40,6 +41,9 @@ class Fate:
     # This service cannot run it at all now.
     leave: bool = False
     kills: int = 0
+    # If it had completed or given up, and only what it left behind went on: that, and why.
+    outcome: Outcome = "cancelled"
+    ending: str = ""
 
 
 class Crew:
@@ -50,6 +54,8 @@ class Crew:
         self.solos = Solos()
         self._tasks: dict[Process, asyncio.Task[None]] = {}
         self._shared: list[Process] = []
+        # Runners to be killed once only culprits are left, with the fates of their observers.
+        self._condemned: dict[Process, dict[int, Fate]] = {}
         self._deadline = lifeline.now() + YEAR
         self._supervisor = psutil.Process()
         self._ticks = 0
@@ -111,11 +117,36 @@ class Crew:
     def vacate(self, runner: Process, observer: int) -> None:
         runner.observers.discard(observer)
         spare = runner in self._shared[self._machine.processes :]
-        if not runner.observers and (runner.solo or spare):
+        if runner.observers and runner in self._condemned:
+            self._kill_if_vacated(runner)
+        elif not runner.observers and (runner.solo or spare or runner in self._condemned):
             if spare:
                 self._shared.remove(runner)
             self.solos.leave(runner)
             runner.retire()
+
+    def condemn(self, runner: Process, stuck: Stuck) -> dict[int, Fate]:
+        """Give it nothing new. Returns the fates that this changes."""
+        if runner not in self._condemned:
+            log.warning("an observer %s; its runner is being replaced", stuck.what)
+            changed = dict.fromkeys(runner.observers, Fate(f"a neighbour {stuck.what}"))
+        else:
+            changed = {}
+        reason = f"it {stuck.what}, and now runs alone"
+        changed[stuck.id] = Fate(
+            reason, stack=stuck.stack, outcome=stuck.outcome, ending=stuck.reason
+        )
+        self._condemned.setdefault(runner, {}).update(changed)
+        if runner in self._shared:
+            self._shared.remove(runner)
+            self._replenish()
+        self._kill_if_vacated(runner)
+        return changed
+
+    def _kill_if_vacated(self, runner: Process) -> None:
+        fates = self._condemned[runner]
+        if all(fates[id].stack is not None for id in runner.observers):
+            runner.kill(Cause("held an attempt that would not end"))
 
     def extend(self, deadline: float) -> None:
         self._deadline = deadline
@@ -216,6 +247,7 @@ class Crew:
                 runner.hello.set_result(None)
         finally:
             del self._tasks[runner]
+            fates = self._condemned.pop(runner, None)
             self.solos.leave(runner)
             if runner in self._shared:
                 self._shared.remove(runner)
@@ -223,6 +255,8 @@ class Crew:
             return
         if runner.failed_boot:
             self.on_orphans(dict.fromkeys(runner.observers, Fate(self.broken or "", leave=True)))
+        elif fates:
+            self.on_orphans({id: fates[id] for id in runner.observers})
         else:
             self.on_orphans(self._fates(runner, cause))
             self._replenish()

@@ -44,9 +44,14 @@ class _Foreground(Standalone):
                 loop.call_soon_threadsafe(stop.set)
 
         signals.on_ending(interrupted)
-        async with self.running():
-            ends = [asyncio.create_task(event.wait()) for event in (stop, self.line.ended)]
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        try:
+            async with self.running():
+                ends = [asyncio.create_task(event.wait()) for event in (stop, self.line.ended)]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        except EverwatchError:
+            # What would not end for us would keep Python from exiting too.
+            faulthandler.dump_traceback_later(2, exit=True)
+            raise
         if self.status == "completed":
             log.info("completed")
         return int(self.status == "failed")

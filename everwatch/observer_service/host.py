@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from everwatch.common.events import Envelope
+from everwatch.observer_service.offspring import Offspring
 from everwatch.observer_service.wire import Answer, Call, Emit, Up
 
 # Unconfirmed bytes at which every `emit` waits, and what an event costs beside its body.
@@ -22,14 +23,21 @@ EMIT_OVERHEAD = 200
 class Host:
     """Carries calls from observers to whatever stands behind `send`."""
 
-    def __init__(self, send: Callable[[Up], None], secrets_dir: Path | None = None) -> None:
-        self.send = send
+    def __init__(
+        self, send: Callable[[Up], None], secrets_dir: Path | None = None, grace: float = 10.0
+    ) -> None:
+        self.send, self.grace = send, grace
         self.secrets_dir = secrets_dir
         self.loop = asyncio.get_running_loop()
         self.rng = random.Random()
         self.beats: dict[int, float] = {}
         # Since when each copy has been asked to end an attempt, for those that have not yet.
         self.ending: dict[int, float] = {}
+        # By copy, for the few whose attempt has started a thread or a process.
+        self.offspring: dict[object, Offspring] = {}
+        # What `shared` has made, and the kinds that have asked for it.
+        self.resources: list[Any] = []
+        self.borrowers: set[str] = set()
         self.numbers = itertools.count(1)
         # With a number, makes an event's id unique without a random draw for each.
         self.origin = secrets.token_hex(10)
@@ -40,7 +48,7 @@ class Host:
         # Those that wait for room, the longest waiting first.
         self._queue: dict[asyncio.Event, None] = {}
         self._shared: dict[Callable[[], Any], asyncio.Task[Any]] = {}
-        self._resources = AsyncExitStack()
+        self._exits = AsyncExitStack()
 
     def call(self, message: Call) -> asyncio.Future[Answer]:
         future = self._calls[message.call] = self.loop.create_future()
@@ -106,7 +114,8 @@ class Host:
         for waiter in self._queue:
             waiter.set()
 
-    async def shared(self, factory: Callable[[], Any]) -> Any:
+    async def shared(self, factory: Callable[[], Any], kind: str) -> Any:
+        self.borrowers.add(kind)
         task = self._shared.get(factory)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             # An empty context, so that the resource's tasks belong to no observer.
@@ -115,6 +124,10 @@ class Host:
         return task.result() if task.done() else await asyncio.shield(task)
 
     async def _open(self, factory: Callable[[], Any]) -> Any:
+        self.resources.append(resource := await self._make(factory))
+        return resource
+
+    async def _make(self, factory: Callable[[], Any]) -> Any:
         resource = factory()
         if inspect.iscoroutine(resource):
             resource = await resource
@@ -122,8 +135,8 @@ class Host:
         if isinstance(resource, asyncio.Lock | asyncio.Semaphore | asyncio.Condition):
             return resource
         if isinstance(resource, AbstractAsyncContextManager):
-            return await self._resources.enter_async_context(resource)
+            return await self._exits.enter_async_context(resource)
         return await resource if inspect.isawaitable(resource) else resource
 
     async def close(self) -> None:
-        await self._resources.aclose()
+        await self._exits.aclose()

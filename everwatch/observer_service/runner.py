@@ -11,15 +11,14 @@ import json
 import os
 import socket
 import sys
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from everwatch.common.errors import EverwatchError
 from everwatch.common.masking import storable
-from everwatch.observer_service import capture, signals, watchdog
-from everwatch.observer_service.copy import Copy, adopt
+from everwatch.observer_service import adoption, capture, overdue, signals, watchdog
+from everwatch.observer_service.copy import Copy
 from everwatch.observer_service.host import Host
 from everwatch.observer_service.kinds import Kind
 from everwatch.observer_service.loading import load_kinds
@@ -33,18 +32,17 @@ from everwatch.observer_service.wire import (
     Hello,
     Ping,
     Pulse,
-    Stuck,
     Up,
 )
 
 
 class Runner:
     def __init__(self, config: dict[str, Any], recent: capture.Recent) -> None:
-        self._config, self._recent = config, recent
+        self._recent = recent
         self.closed = asyncio.Event()
         self.pipe = Pipe(Down, self._received, self.closed.set)
         folder = config["secrets_dir"]
-        self.host = Host(self._send, Path(folder) if folder else None)
+        self.host = Host(self._send, Path(folder) if folder else None, config["stop_grace"])
         self.kinds: dict[str, Kind] = {}
         self._copies: dict[int, Copy] = {}
 
@@ -75,19 +73,8 @@ class Runner:
             copy = self._copies[id]
             if outage and copy.waiting:
                 ending[id] = now
-            elif now - since > self._config["stop_grace"]:
-                stack = storable(_where(copy), watchdog.STACK_LENGTH)
-                self.pipe.send(Stuck(id, copy.epoch, stack))
-
-
-def _where(copy: Copy) -> str:
-    """The chain of awaits in which the copy's task, or one that it started, is waiting."""
-    task = copy.task if copy.context else next(iter(copy.children or ()), copy.task)
-    frames, step = [], task.get_coro() if task else None
-    while (frame := getattr(step, "cr_frame", None)) is not None:
-        frames.append((frame, frame.f_lineno))
-        step = getattr(step, "cr_await", None)
-    return "".join(traceback.StackSummary.extract(frames).format())
+            elif now - since > self.host.grace:
+                self.pipe.send(overdue.describe(copy))
 
 
 async def _serve(
@@ -97,7 +84,8 @@ async def _serve(
     runner.kinds = kinds
     runner.pipe.send(Hello([kind.info.model_dump_json() for kind in kinds.values()], error))
     await loop.connect_accepted_socket(lambda: runner.pipe, socket.socket(fileno=config["pipe"]))
-    loop.set_task_factory(adopt)
+    loop.set_task_factory(adoption.adopt)
+    loop.set_default_executor(adoption.executor())
     await runner.closed.wait()
     await runner.host.close()
 
@@ -119,6 +107,7 @@ def main() -> None:
     watchdog.obey_deadlines(side)
     watchdog.answer_samples(side)
     signals.reserve()
+    adoption.install()
     recent = capture.install(config["log_level"], config["name"])
     kinds, error = {}, None
     try:

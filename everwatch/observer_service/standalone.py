@@ -16,8 +16,8 @@ from typing import Any
 from everwatch.common.errors import EverwatchError, nearest
 from everwatch.common.events import PARK_AFTER, Envelope
 from everwatch.common.spec import Spec
-from everwatch.observer_service import wire
-from everwatch.observer_service.copy import Copy, adopt
+from everwatch.observer_service import adoption, overdue, wire
+from everwatch.observer_service.copy import Copy
 from everwatch.observer_service.host import Host
 from everwatch.observer_service.kinds import Kind, registry
 
@@ -57,9 +57,10 @@ class _Line(Host):
     """One epoch's host. Like a socket, it delivers in a later turn of the loop."""
 
     def __init__(self, owner: "Standalone") -> None:
-        super().__init__(self._send, owner.secrets_dir)
+        super().__init__(self._send, owner.secrets_dir, STOP_GRACE)
         self.owner = owner
         self.cut = False
+        self.stuck: EverwatchError | None = None
         self.ended = asyncio.Event()
 
     def _send(self, message: wire.Up) -> None:
@@ -107,10 +108,30 @@ class Standalone:
     async def running(self) -> AsyncIterator[None]:
         with _adopting(asyncio.get_running_loop()):
             self.begin()
+            self._watch()
             try:
                 yield
             finally:
+                self._watching.cancel()
                 await self.end()
+
+    def _watch(self) -> None:
+        line = self.line
+        self._watching: asyncio.TimerHandle = line.loop.call_later(line.grace / 20, self._watch)
+        since = line.ending.get(self.copy.id, math.inf)
+        if line.loop.time() > since + line.grace and not self.copy.stopping:
+            self.failed(self._give_up())
+
+    def _give_up(self) -> EverwatchError:
+        """There is no runner to kill, and a next attempt would not be alone."""
+        line, stuck = self.line, overdue.describe(self.copy)
+        self.status, self.reason = "failed", f"it {stuck.what}"
+        line.stuck = EverwatchError(f"{self.name} has {stuck.what}\n{stuck.stack}".strip())
+        line.cut = True
+        line.offspring.clear()
+        self.copy.cancel()
+        line.ended.set()
+        return line.stuck
 
     def begin(self) -> None:
         """Start a copy under a new epoch."""
@@ -129,10 +150,11 @@ class Standalone:
         try:
             await asyncio.wait_for(line.ended.wait(), STOP_GRACE)
         except TimeoutError:
-            message = f"{self.name} has ignored its cancellation for {STOP_GRACE:g}s"
-            raise EverwatchError(message) from None
+            self._give_up()
         finally:
             await line.close()
+        if line.stuck:
+            raise line.stuck
 
     def handle(self, message: wire.Up) -> None:
         match message:
@@ -193,7 +215,9 @@ def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
 def _adopting(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     before = _factories.setdefault(loop, [])
     before.append(loop.get_task_factory())
-    loop.set_task_factory(adopt)
+    adoption.install()
+    loop.set_task_factory(adoption.adopt)
+    loop.set_default_executor(adoption.executor())
     try:
         yield
     finally:

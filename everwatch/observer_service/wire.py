@@ -93,7 +93,7 @@ class Tried(Message):
 
 
 class Ended(Message):
-    """The copy is really gone, with every task that it started."""
+    """The copy is really gone, with all that it started."""
 
     id: int
     epoch: int
@@ -102,11 +102,14 @@ class Ended(Message):
 
 
 class Stuck(Message):
-    """The copy has ignored its cancellation for the whole grace period."""
+    """An attempt has not ended within the grace. `outcome` holds once its runner is gone."""
 
     id: int
     epoch: int
     stack: str
+    what: str
+    outcome: Outcome = "cancelled"
+    reason: str = ""
 
 
 class Hold(Message):

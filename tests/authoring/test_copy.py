@@ -293,6 +293,13 @@ async def test_a_shared_resource_is_made_once_and_outlives_an_attempt():
     assert opened[2:] == ["closed"]
 
 
+sessions = []
+
+
+def the_sessions():
+    return sessions
+
+
 async def test_a_stop_does_not_cancel_a_neighbours_look_up():
     asked, answer = [], asyncio.Event()
 
@@ -306,10 +313,11 @@ async def test_a_stop_does_not_cancel_a_neighbours_look_up():
             pass
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=Slow())) as session:
+        sessions[:] = [session]
 
         @kind()
         async def fetcher(ctx):
-            await session.get("http://localhost/")
+            await (await ctx.shared(the_sessions))[0].get("http://localhost/")
 
         first, second = Trial(fetcher), Trial(fetcher, expect=aiohttp.ClientError)
         async with first:
