@@ -21,7 +21,7 @@ from aiormq.exceptions import ChannelLockedResource, ChannelNotFoundEntity
 
 from everwatch.common import lifecycle, rows
 from everwatch.common.broker import Link
-from everwatch.common.database import LEASES, LONG, Database, Line, statements
+from everwatch.common.database import LEASES, LONG, Connection, Database, Line, statements
 from everwatch.common.dispatch import Dispatch
 from everwatch.common.errors import Unavailable
 from everwatch.common.logs import Outage
@@ -45,20 +45,39 @@ def postgres_witness_gone(*, expired: bool, locked: bool, seen_locked: bool) -> 
 async def end_service(
     database: Database, term: float, service: int, renewals: int | None, status: str = "dead"
 ) -> Dispatch | None:
-    """Mark a service ended and free its rows, in one transaction. None if that was refused."""
-    dispatch, rng = Dispatch(), random.Random()
+    """Mark a service ended and free its rows, in one transaction. None if that was refused.
+
+    A locked row keeps its dead owner, so that nobody can claim it, until `free_rows` gets it.
+    """
     async with database.transaction(LONG) as connection:
-        ended = await connection.fetchrow(SQL["end"], service, renewals, status)
-        if ended is None:
+        name = await connection.fetchval(SQL["end"], service, renewals, status)
+        if name is None:
             return None
-        name, died_at, now = ended
-        owned = await rows.lock(connection, "owner = $1", service)
-        for chunk in chunks(owned, rows.CHUNK):
-            changes = [(row, lifecycle.bury(row, died_at, now, term, rng)) for row in chunk]
-            dispatch.tickets += (await rows.store(connection, changes)).tickets
+        count, dispatch = await _free(connection, term, service)
     if status == "dead":
-        log.warning("buried service %s; %d observers move", name, len(owned))
+        log.warning("buried service %s; %d observers move", name, count)
     return dispatch
+
+
+async def unfinished(database: Database) -> list[int]:
+    """The ended services that still own rows."""
+    return [id for (id,) in await database.fetch(SQL["unfinished"])]
+
+
+async def free_rows(database: Database, term: float, service: int) -> Dispatch:
+    """Free what a service that has already ended still owns."""
+    async with database.transaction(LONG) as connection:
+        return (await _free(connection, term, service))[1]
+
+
+async def _free(connection: Connection, term: float, service: int) -> tuple[int, Dispatch]:
+    dispatch, rng = Dispatch(), random.Random()
+    died_at, now = (await connection.fetch(SQL["times"], service))[0]
+    owned = await rows.lock(connection, "owner = $1", service)
+    for chunk in chunks(owned, rows.CHUNK):
+        changes = [(row, lifecycle.bury(row, died_at, now, term, rng)) for row in chunk]
+        dispatch.tickets += (await rows.store(connection, changes)).tickets
+    return len(owned), dispatch
 
 
 class Sexton:

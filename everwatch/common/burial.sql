@@ -13,4 +13,21 @@ FROM everwatch.services WHERE live_name IS NOT NULL
 UPDATE everwatch.services
 SET live_name = NULL, status = $3, ended_at = now(), ready = false, busy = false
 WHERE id = $1 AND live_name IS NOT NULL AND renewals = coalesce($2, renewals)
-RETURNING name, date_part('epoch', renewed_at), date_part('epoch', now())
+RETURNING name
+
+-- name: times
+-- When a service was last known to live, and the present. Its record may have been purged.
+SELECT coalesce((SELECT date_part('epoch', renewed_at) FROM everwatch.services WHERE id = $1), 0),
+       date_part('epoch', now())
+
+-- name: unfinished
+-- Ended services that still own rows. It takes one step in the index for each owner.
+WITH RECURSIVE owners(id) AS (
+    SELECT min(owner) FROM everwatch.observers
+    UNION ALL
+    SELECT (SELECT min(owner) FROM everwatch.observers WHERE owner > owners.id)
+    FROM owners WHERE id IS NOT NULL
+)
+SELECT id FROM owners WHERE id IS NOT NULL AND NOT EXISTS (
+    SELECT FROM everwatch.services s WHERE s.id = owners.id AND live_name IS NOT NULL
+)

@@ -12,6 +12,10 @@ class Unavailable(EverwatchError):
     """A server did not answer. The call may or may not have taken effect; repeat it."""
 
 
+class RowLocked(EverwatchError):
+    """Someone else holds an observer's row. Nothing was changed; repeat the call."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint to append to a message about an unknown name."""
     options = sorted(known)

@@ -151,6 +151,10 @@ class Batcher(Generic[T]):
             self._idle.clear()
         self._items.append(item)
 
+    def extend(self, items: Iterable[T]) -> None:
+        for item in items:
+            self.add(item)
+
     async def drained(self) -> None:
         await self._idle.wait()
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
+import asyncpg
+
 from everwatch.common import lifecycle, succession
 from everwatch.common.database import Connection, columns, statements
 from everwatch.common.dispatch import Dispatch, Ticket, new_ticket
+from everwatch.common.errors import RowLocked
 from everwatch.common.lifecycle import Row
 from everwatch.common.loops import chunks
 
@@ -14,6 +17,7 @@ SQL = statements(__file__)
 # Rows a statement: few enough that encoding them does not hold up the loop.
 CHUNK = 2500
 HISTORY_LIMIT = 200
+ORDER_PATIENCE = 2.0
 
 _stored = attrgetter(
     "status", "reason", "wanted", "generation", "ordered", "owner", "service", "target", "seq",
@@ -22,15 +26,46 @@ _stored = attrgetter(
 
 
 async def lock(connection: Connection, where: str, *arguments: object) -> list[Row]:
-    """The rows that a condition of ours selects. Everyone locks in id order, against deadlock."""
-    statement = f"{SQL['columns']} WHERE {where} ORDER BY id FOR UPDATE"
+    """The rows that a condition of ours selects, but for those that someone else holds."""
+    statement = f"{SQL['columns']} WHERE {where} ORDER BY id FOR UPDATE SKIP LOCKED"
     return [Row(*record) for record in await connection.fetch(statement, *arguments)]
 
 
-async def lock_ids(connection: Connection, ids: Iterable[int]) -> list[Row]:
-    found = []
-    for chunk in chunks(sorted(ids), CHUNK):
+async def lock_free(
+    connection: Connection, ids: Iterable[int], patience: float = 0.0
+) -> tuple[list[Row], set[int]]:
+    """The rows that can be had, in id order, and the ids of those that someone else holds."""
+    found, rest = [], set(ids)
+    for chunk in chunks(sorted(rest), CHUNK):
         found += await lock(connection, "id = ANY($1::bigint[])", chunk)
+    if len(found) == len(rest):
+        return found, set()
+    rest -= {row.id for row in found}
+    if not patience:
+        return found, {id for id, _ in await connection.fetch(SQL["names"], rest)}
+    await _wait_for(connection, rest, patience)
+    late, rest = await lock_free(connection, rest)
+    return sorted(found + late, key=attrgetter("id")), rest
+
+
+async def _wait_for(connection: Connection, ids: set[int], patience: float) -> None:
+    """Queue for the locks, which polling might never get from an observer that always commits."""
+    await connection.execute(f"SAVEPOINT wait; SET LOCAL lock_timeout = {round(patience * 1000)}")
+    try:
+        await connection.execute(SQL["wait"], ids)
+    except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+        await connection.execute("ROLLBACK TO wait; RELEASE wait")
+    else:
+        await connection.execute("RELEASE wait; SET LOCAL lock_timeout TO DEFAULT")
+
+
+async def lock_ids(connection: Connection, ids: Iterable[int]) -> list[Row]:
+    """All the rows or none, for an order. Other orders wait behind it, so it does not wait long."""
+    found, locked = await lock_free(connection, ids, ORDER_PATIENCE)
+    if locked:
+        name = (await connection.fetch(SQL["names"], [min(locked)]))[0]["name"]
+        who = f"{name!r}" + (f" and {len(locked) - 1:,} more" if len(locked) > 1 else "")
+        raise RowLocked(f"another database client has locked the row of {who}; try again")
     return found
 
 

@@ -4,6 +4,12 @@ SELECT id, name, pool, status, reason, wanted, generation, ordered, owner, servi
        date_part('epoch', claimed_at), rerun, ending, ending_reason, follows, grave < 0
 FROM everwatch.observers
 
+-- name: names
+SELECT id, name FROM everwatch.observers WHERE id = ANY($1::bigint[])
+
+-- name: wait
+SELECT FROM everwatch.observers WHERE id = ANY($1::bigint[]) ORDER BY id FOR UPDATE
+
 -- name: store
 -- Writes what the lifecycle decided, and appends it to the history.
 WITH changed AS (

@@ -7,7 +7,7 @@ with messages that are merely on their way. A repair that was not needed is stil
 import uuid
 from typing import NoReturn
 
-from everwatch.common import growth, placement, succession
+from everwatch.common import burial, growth, placement, succession
 from everwatch.common.database import Database, columns, statements
 from everwatch.common.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.loops import chunks, repeat
@@ -38,7 +38,7 @@ class Upkeep:
         router: Router,
     ) -> None:
         self._tick, self._database, self._publisher = settings.tick, database, publisher
-        self._relay, self._router = relay, router
+        self._relay, self._router, self._term = relay, router, settings.term
         self._me = uuid.uuid4().hex
         # What the last round saw.
         self._unqueued: dict[str, set[tuple[int, int]]] = {}
@@ -66,6 +66,9 @@ class Upkeep:
                 async with self._database.transaction() as connection:
                     tickets = await succession.hand_over(connection)
                 self._publisher.dispatch(Dispatch(tickets))
+            for service in await burial.unfinished(self._database):
+                freed = await burial.free_rows(self._database, self._term, service)
+                self._publisher.dispatch(freed)
             for pool in {*todo["pools"]} - {*todo["busy"]}:
                 await self._check(pool, pool in todo["waiting"], unqueued.get(pool), pool in stale)
             if todo["rebind"]:

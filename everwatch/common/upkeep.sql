@@ -39,8 +39,11 @@ WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND 
 
 -- name: issue
 UPDATE everwatch.observers o SET ticket = u.ticket, target = u.target
-FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target)
-WHERE o.id = u.id AND (o.owner, o.status, o.ticket) IS NOT DISTINCT FROM (NULL, 'created', NULL)
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id
+  AND (o.owner, o.status, o.ticket) IS NOT DISTINCT FROM (NULL, 'created', NULL)
 RETURNING o.id, o.ticket, o.pool, o.target
 
 -- name: members

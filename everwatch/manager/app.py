@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from everwatch.common.errors import Unavailable
+from everwatch.common.errors import RowLocked, Unavailable
 from everwatch.manager import dashboard, metrics, openapi
 from everwatch.manager.core import Manager
 from everwatch.manager.gate import Gate
@@ -26,7 +26,7 @@ def build(manager: Manager) -> FastAPI:
         app.add_route(route.path, route.serve, [route.method])
     dashboard.install(app)
     metrics.install(app)
-    for error in (Refusal, Unavailable, HTTPException, Exception):
+    for error in (Refusal, Unavailable, RowLocked, HTTPException, Exception):
         app.add_exception_handler(error, _explain)
     app.add_middleware(Gate, manager=manager)
     return app
@@ -35,7 +35,7 @@ def build(manager: Manager) -> FastAPI:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return problem(error.status, str(error), error.errors)
-    if isinstance(error, Unavailable):
+    if isinstance(error, Unavailable | RowLocked):
         return problem(503, str(error))
     if isinstance(error, HTTPException):
         detail = f"{error.detail}; /openapi.json lists the calls"

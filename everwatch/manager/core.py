@@ -14,6 +14,7 @@ from everwatch.common.settings import ManagerSettings
 from everwatch.manager import fleet
 from everwatch.manager.catalog import Catalog
 from everwatch.manager.changes import Changes
+from everwatch.manager.statuses import Statuses
 
 
 class Manager:
@@ -25,6 +26,7 @@ class Manager:
         self.backbone = Backbone(settings, [self.writes, self.reads], self.probe)
         self.publisher = self.backbone.publisher
         self.catalog = Catalog(self.writes)
+        self.statuses = Statuses(self.writes)
         self.rollouts = Bell()
         self.ready = False
         self.closing = asyncio.Event()

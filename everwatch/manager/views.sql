@@ -1,8 +1,8 @@
 -- name: columns
 SELECT id, name, kind, pool, status, reason, service, epoch, attempt, created_at, changed_at, due_at,
        (SELECT at FROM everwatch.beats WHERE observer = o.id), labels, spec,
-       owner = ANY (ARRAY(
-           SELECT id FROM everwatch.services WHERE live_name IS NOT NULL AND lease_until < now()
+       owner IS NOT NULL AND owner <> ALL (ARRAY(
+           SELECT id FROM everwatch.services WHERE live_name IS NOT NULL AND lease_until >= now()
        )),
        grave
 FROM everwatch.observers o

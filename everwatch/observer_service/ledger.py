@@ -13,7 +13,8 @@ from everwatch.common.database import LONG, Connection, columns, statements
 from everwatch.common.dispatch import Dispatch
 from everwatch.common.events import PARK_AFTER
 from everwatch.common.inboxes import TooWide, in_parts
-from everwatch.common.loops import Batcher, persist, repeat
+from everwatch.common.loops import Batcher, chunks_by, persist, repeat
+from everwatch.observer_service.locked import Locked
 from everwatch.observer_service.process import Process
 from everwatch.observer_service.wire import Answer, Commit, Tried
 
@@ -32,8 +33,27 @@ class Entry(Struct):
     runner: Process
     at: float
 
+    @property
+    def id(self) -> int:
+        return self.message.id
 
-def _weigh(entry: Entry | Callable[[], None]) -> int:
+
+class After(Struct):
+    id: int
+    call: Callable[[], None]
+
+
+class Retry(Struct):
+    """It is time to try again what is held for these observers."""
+
+    ids: set[int]
+
+
+Item = Entry | After | Retry
+Copies = set[tuple[int, int]]
+
+
+def _weigh(entry: Item) -> int:
     if not isinstance(entry, Entry) or not isinstance(commit := entry.message, Commit):
         return ROW_BYTES // 10
     bodies = (*commit.changes.values(), *(event.body for event in commit.events))
@@ -44,9 +64,12 @@ class Ledger:
     def __init__(self, me: int, backbone: Backbone, woken: Callable[[set[int]], None]) -> None:
         self._me, self._backbone, self._woken = me, backbone, woken
         self._loop = asyncio.get_running_loop()
-        self.queue = Batcher(self._settle, BATCH_BYTES, _weigh)
+        self.queue: Batcher[Item] = Batcher(self._take, BATCH_BYTES, _weigh)
         self._batch = 0
         self._tried: dict[int, Entry] = {}
+        # By observer whose row is locked: everything of its that waits, in order.
+        self.held: dict[int, list[Entry | After]] = {}
+        self._locked = Locked("a commit")
         self._added = False
         # Answers that wait for the outbox to shrink, or None while it is small.
         self.withheld: list[tuple[Process, Answer]] | None = None
@@ -64,9 +87,12 @@ class Ledger:
             self._tried[message.id] = entry
         self.queue.add(entry)
 
-    def after(self, call: Callable[[], None]) -> None:
-        """Call it once everything added so far is stored."""
-        call() if self.queue.idle else self.queue.add(call)
+    def after(self, observer: int, call: Callable[[], None]) -> None:
+        """Call it once everything added so far for the observer is stored."""
+        if self.queue.idle and observer not in self.held:
+            call()
+        else:
+            self.queue.add(After(observer, call))
 
     async def watch_outbox(self, tick: float) -> NoReturn:
         async def look() -> None:
@@ -81,28 +107,50 @@ class Ledger:
 
         await repeat("measuring the outbox", look, tick)
 
-    async def _settle(self, batch: list[Entry | Callable[[], None]]) -> None:
+    async def _take(self, batch: list[Item]) -> None:
+        if due := {id for item in batch if isinstance(item, Retry) for id in item.ids}:
+            await self._retry(due)
+        await self._settle([item for item in batch if not isinstance(item, Retry)])
+
+    async def _retry(self, ids: set[int]) -> None:
+        """What is held is older than all in the queue, so it goes first."""
+        items = [item for id in ids for item in self.held.pop(id)]
+        for batch in chunks_by(items, _weigh, BATCH_BYTES):
+            await self._settle(batch)
+        self._locked.clear(ids - self.held.keys())
+        # So that a crash loop's further counts replace the held one.
+        for item in (item for id in ids for item in reversed(self.held.get(id, ()))):
+            if isinstance(item, Entry) and isinstance(item.message, Tried):
+                self._tried.setdefault(item.id, item)
+
+    async def _settle(self, batch: list[Entry | After]) -> None:
         entries = [entry for entry in batch if isinstance(entry, Entry)]
         for entry in entries:
             if self._tried.get(entry.message.id) is entry:
                 del self._tried[entry.message.id]
         if entries:
             await in_parts(entries, self._commit)
-        for call in batch:
-            if not isinstance(call, Entry):
-                call()
+        for item in batch:
+            if isinstance(item, After):
+                self.held[item.id].append(item) if item.id in self.held else item.call()
 
     async def _commit(self, entries: Sequence[Entry], most: int | None) -> None:
         self._batch += 1
-        store = partial(self._store, entries, most)
-        stored, dispatch = await persist("committing", store, unless=TooWide)
+        free = [entry for entry in entries if entry.id not in self.held] if self.held else entries
+        store = partial(self._store, free, most)
+        stored, locked, dispatch = await persist("committing", store, unless=TooWide)
+        if locked:
+            self.held |= {id: [] for id in locked}
+            self._locked.retry(locked, partial(self.queue.add, Retry(locked)))
         self._answer(entries, stored)
         self._woken(dispatch.wakes.pop(self._me, set()))
         self._backbone.publisher.dispatch(dispatch)
 
-    def _answer(self, entries: Sequence[Entry], stored: set[tuple[int, int]]) -> None:
+    def _answer(self, entries: Sequence[Entry], stored: Copies) -> None:
         for entry in entries:
-            if isinstance(commit := entry.message, Commit):
+            if self.held and entry.id in self.held:
+                self.held[entry.id].append(entry)
+            elif isinstance(commit := entry.message, Commit):
                 answer = Answer(commit.call, fenced=(commit.id, entry.epoch) not in stored)
                 if commit.events:
                     self._added = True
@@ -114,7 +162,11 @@ class Ledger:
 
     async def _store(
         self, entries: Sequence[Entry], most: int | None
-    ) -> tuple[set[tuple[int, int]], Dispatch]:
+    ) -> tuple[Copies, set[int], Dispatch]:
+        """Returns the copies whose entries are stored, and the observers whose rows are locked."""
+        locked: set[int] = set()
+        if not entries:
+            return set(), locked, Dispatch()
         copies = {(entry.message.id, entry.epoch): False for entry in entries}
         for entry in entries:
             if isinstance(entry.message, Commit) and entry.message.changes:
@@ -128,9 +180,11 @@ class Ledger:
             dispatch = await _write(connection, commits, most)
             await self._count(connection, current)
             if missing := [id for id, _ in copies.keys() - stored]:
-                repeated = await connection.fetch(SQL["repeated"], self._me, self._batch, missing)
-                stored |= {(id, epoch) for id, epoch in repeated}
-        return stored, dispatch
+                rest = await connection.fetch(SQL["passed_over"], self._me, self._batch, missing)
+                stored |= {(id, epoch) for id, epoch, repeated in rest if repeated}
+                left = copies.keys() - stored
+                locked = {id for id, epoch, _ in rest if (id, epoch) in left}
+        return stored, locked, dispatch
 
     async def _count(self, connection: Connection, entries: list[Entry]) -> None:
         now, latest = self._loop.time(), {}

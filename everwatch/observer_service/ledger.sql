@@ -1,14 +1,17 @@
 -- name: fence
 -- Locks the rows of the copies that are still current and have not had this batch already.
 UPDATE everwatch.observers o SET commit_seq = $2, stateful = o.stateful OR u.stateful
-FROM unnest($3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, stateful)
-WHERE o.id = u.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1 AND o.commit_seq < $2
+FROM unnest($3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, stateful), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1 AND o.commit_seq < $2
 RETURNING o.id, o.epoch
 
--- name: repeated
--- The copies for which an earlier try stored this batch, though its reply was lost.
-SELECT id, epoch FROM everwatch.observers
-WHERE id = ANY($3::bigint[]) AND last_owner = $1 AND commit_seq >= $2
+-- name: passed_over
+-- Of the copies that the fence left out, those that are not stale. Either an earlier try stored
+-- this batch, though its reply was lost, or else the row was locked.
+SELECT id, epoch, commit_seq >= $2 FROM everwatch.observers
+WHERE id = ANY($3::bigint[]) AND last_owner = $1 AND (commit_seq >= $2 OR owner IS NOT NULL)
 
 -- name: write
 WITH kept AS (

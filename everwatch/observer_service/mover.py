@@ -54,8 +54,13 @@ class Mover:
                 leaving += await self._batch(plan)
                 await asyncio.sleep(PAUSE)
             # The next plan counts on the rows showing where these went.
-            while any(self._roster.slots.get(slot.id) is slot for slot in leaving):
+            # One whose row is locked may take for ever.
+            patience = self._loop.time() + self._settings.term
+            while self._loop.time() < patience and any(map(self._holds, leaving)):
                 await asyncio.sleep(PAUSE)
+
+    def _holds(self, slot: Slot) -> bool:
+        return self._roster.slots.get(slot.id) is slot
 
     async def _plan(self) -> Plan:
         members = await upkeep.members(self._database, self._settings.pool)

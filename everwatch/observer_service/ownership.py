@@ -32,7 +32,9 @@ class Claims:
     unwanted: dict[int, int] = field(default_factory=dict)
     # The ticket is good, but the row has this other owner.
     contested: dict[int, int] = field(default_factory=dict)
-    # The ticket is good and the row free: we lack its kind, or it was freed a moment ago.
+    # Of those owners, the ones that are buried: the row was locked at the time.
+    buried: set[int] = field(default_factory=set)
+    # The ticket is good and the row free: we lack its kind, or it was locked or freed just now.
     free: dict[int, str] = field(default_factory=dict)
 
 
@@ -66,6 +68,8 @@ class Ownership:
                 for row in await connection.fetch(SQL["inspect"], list(rest)):
                     if self._sort(rest[row["id"]], row, claims):
                         won.append(row[3:])
+            if owners := set(claims.contested.values()):
+                claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
             for id, epoch, name, kind, spec, attempt, wait, told, trace, alone, has_state in won:
                 begin = Begin(
                     id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
@@ -103,11 +107,15 @@ class Ownership:
 
     async def release(
         self, ended: Mapping[int, tuple[Slot, Outcome, str]], fates: Mapping[int, Fate]
-    ) -> tuple[set[int], Dispatch]:
-        """Give up the rows of copies that have ended. Returns those that restart here instead."""
+    ) -> tuple[set[int], set[int], Dispatch]:
+        """Give up the rows of copies that have ended.
+
+        Returns those that restart here instead, and those whose rows are locked.
+        """
         staying, changes = set(), []
         async with self._database.transaction() as connection:
-            for row in await rows.lock_ids(connection, ended):
+            found, locked = await rows.lock_free(connection, ended)
+            for row in found:
                 slot, outcome, reason = ended[row.id]
                 if (row.owner, row.epoch) != (self._me, slot.epoch):
                     continue
@@ -121,7 +129,7 @@ class Ownership:
                 if (fate := fates.get(row.id)) and fate.stack is not None:
                     row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
                 changes.append((row, event))
-            return staying, await rows.store(connection, changes)
+            return staying, locked, await rows.store(connection, changes)
 
     async def void(self, slots: Sequence[Slot]) -> None:
         await self._database.fetch(

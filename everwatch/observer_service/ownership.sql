@@ -32,8 +32,11 @@ WITH me AS (
             ) waits
         )
     FROM me, unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bool[])
-        u(id, ticket, epoch, note, isolate)
-    WHERE o.id = u.id AND o.wanted = 'run' AND o.kind = ANY(me.kinds)
+        u(id, ticket, epoch, note, isolate), LATERAL (
+            SELECT id FROM everwatch.observers
+            WHERE id = u.id AND (owner IS NULL OR u.epoch IS NOT NULL) FOR NO KEY UPDATE SKIP LOCKED
+        ) free
+    WHERE o.id = free.id AND o.wanted = 'run' AND o.kind = ANY(me.kinds)
       AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
                ELSE o.owner = me.id AND o.epoch = u.epoch END
       AND o.pool IS NOT DISTINCT FROM me.pool
@@ -49,6 +52,10 @@ CASE WHEN epoch = trace_epoch + 1 THEN trace END, isolated, stateful
 -- name: inspect
 SELECT owner, ticket, ordered, {claimed} FROM everwatch.observers WHERE id = ANY($1::bigint[])
 
+-- name: buried
+SELECT id FROM unnest($1::bigint[]) u(id)
+WHERE NOT EXISTS (SELECT FROM everwatch.services WHERE id = u.id AND live_name IS NOT NULL)
+
 -- name: sizes
 SELECT observer, sum(length(value) + 200) FROM everwatch.state WHERE observer = ANY($1::bigint[])
 GROUP BY observer
@@ -58,16 +65,21 @@ SELECT observer, key, value FROM everwatch.state WHERE observer = ANY($1::bigint
 
 -- name: void
 -- The message is about to be dropped. Whoever next frees or places the row issues a new ticket.
+-- A locked row keeps its ticket, which is then like one whose message was lost.
 UPDATE everwatch.observers o
 SET ticket = NULL, target = CASE WHEN o.owner IS NOT NULL THEN o.target END
-FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket)
-WHERE o.id = u.id AND o.ticket = u.ticket
+FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.ticket = u.ticket
 RETURNING o.id
 
 -- name: reissue
 UPDATE everwatch.observers o SET ticket = u.ticket
-FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) u(id, epoch, ticket)
-WHERE o.id = u.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
+FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) u(id, epoch, ticket), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
 RETURNING o.id, o.ticket
 
 -- name: orders

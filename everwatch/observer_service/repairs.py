@@ -58,7 +58,9 @@ class Repairs:
         publisher.dispatch(Dispatch([Ticket(id, number, pool, self._me) for id, number in issued]))
         loop = asyncio.get_running_loop()
         patience = loop.time() + self._settings.tick
-        while loop.time() < patience and any(slot.delivery is None for slot in slots[-10:]):
+        sent = {id for id, _ in issued}
+        last = [slot for slot in slots if slot.id in sent][-10:]
+        while loop.time() < patience and any(slot.delivery is None for slot in last):
             await asyncio.sleep(0.01)
 
     async def _audit(self) -> None:

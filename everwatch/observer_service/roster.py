@@ -10,12 +10,14 @@ from functools import partial
 from operator import attrgetter
 
 from everwatch.common.backbone import Backbone
+from everwatch.common.burial import free_rows
 from everwatch.common.lifecycle import Outcome
 from everwatch.common.loops import Batcher, Bell, chunks_by, persist
 from everwatch.common.messages import Start
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.crew import Crew, Fate
 from everwatch.observer_service.intake import Delivery, Intake
+from everwatch.observer_service.locked import Locked
 from everwatch.observer_service.ownership import Claims, Ownership
 from everwatch.observer_service.process import Process
 from everwatch.observer_service.slots import Slot
@@ -58,6 +60,7 @@ class Roster:
         self.claims = Batcher(self._claim, CLAIMS)
         self.releases = Batcher(self._release, RELEASES)
         self.voids = Batcher(self._void, RELEASES)
+        self.locked = Locked("the start or the release")
         self.vacated = Bell()
         self.arrivals = 0
         # Owned rows have lost their messages, and we have not yet tried to get new ones.
@@ -113,17 +116,23 @@ class Roster:
         claims = await persist(
             "claiming", lambda: self.ownership.claim(slots, self._fates, warm=self._crew.warm)
         )
+        self.locked.clear(claims.won)
+        again: list[Slot] = []
         for slot in slots:
             if slot.id not in claims.won:
-                self._not_won(slot, claims)
+                self._not_won(slot, claims, again)
             elif slot.id not in claims.stateful:
                 self._begin(slot, *claims.won[slot.id])
+        self.locked.retry([slot.id for slot in again], partial(self.claims.extend, again))
         for ids in chunks_by(claims.stateful, claims.stateful.__getitem__, STATE_BYTES):
             states = await persist("reading state", partial(self.ownership.state, ids))
             for id in ids:
                 begin, alone = claims.won.pop(id)
                 begin.state = states.get(id)
                 self._begin(self.slots[id], begin, alone)
+        for owner in claims.buried:
+            free = partial(free_rows, self._backbone.database, self._settings.term, owner)
+            self._backbone.publisher.dispatch(await persist("finishing a burial", free))
 
     def _begin(self, slot: Slot, begin: Begin, alone: bool) -> None:
         fate = self._fates.pop(slot.id, None) if self._fates else None
@@ -138,12 +147,20 @@ class Roster:
         if self._behind:
             self._reconsider(slot.id)
 
-    def _not_won(self, slot: Slot, claims: Claims) -> None:
+    def _not_won(self, slot: Slot, claims: Claims, again: list[Slot]) -> None:
+        """Those whose rows may only have been locked go into `again`."""
         if slot.id in claims.unwanted:
             slot.epoch = claims.unwanted[slot.id]
             self.ended(slot)
         elif slot.delivery is None:
             self._free(slot)
+        elif (
+            claims.free.get(slot.id) in self._crew.kinds
+            or claims.contested.get(slot.id) in claims.buried
+        ):
+            # It must not keep a slot from others for long. Upkeep offers it again.
+            patient = self.locked.age(slot.id) < self._settings.tick
+            again.append(slot) if patient else self.voids.add(slot)
         elif slot.id in claims.contested:
             slot.phase = "parked"
             patience = asyncio.get_running_loop().time() + 2 * self._settings.tick
@@ -153,9 +170,6 @@ class Roster:
             sexton.hurry() if owner in sexton.live else sexton.look()
         elif slot.id not in claims.free:
             self._free(slot)
-        elif claims.free[slot.id] in self._crew.kinds and slot.seq < 2:
-            slot.seq += 1
-            self.claims.add(slot)
         else:
             self.voids.add(slot)
 
@@ -217,16 +231,18 @@ class Roster:
     async def _release(self, batch: list[tuple[Slot, Outcome, str]]) -> None:
         ended = {each[0].id: each for each in batch}
         release = partial(self.ownership.release, ended, self._fates)
-        staying, dispatch = await persist("releasing", release)
+        staying, locked, dispatch = await persist("releasing", release)
         self._backbone.publisher.dispatch(dispatch)
+        self.locked.retry(locked, partial(self.releases.extend, [ended[id] for id in locked]))
         for slot, _, _ in batch:
             if slot.id in staying:
                 slot.phase = "claiming"
                 self.claims.add(slot)
-            else:
+            elif slot.id not in locked:
                 self._free(slot)
 
     def _free(self, slot: Slot) -> None:
+        self.locked.clear([slot.id])
         del self.slots[slot.id]
         self._fates.pop(slot.id, None)
         if slot.delivery is not None:

@@ -54,7 +54,7 @@ class Switchboard:
             for observer in list(self._flushing):
                 self._flushed(observer)
         delay = max(self._ledger.queue.delay, self._emits.delay)
-        return delay > tick or self._ledger.withheld is not None
+        return delay > tick or self._ledger.withheld is not None or bool(self._ledger.held)
 
     async def flush(self) -> None:
         await self._emits.drained()
@@ -72,7 +72,7 @@ class Switchboard:
                 self._flushing[slot.id] = then
                 self._emits.add(lambda: self._flushed(slot.id, then))
 
-        self._ledger.after(stored)
+        self._ledger.after(slot.id, stored)
 
     def _flushed(self, observer: int, only: Callable[[], None] | None = None) -> None:
         if observer in self._flushing and only in (None, self._flushing[observer]):
@@ -103,7 +103,8 @@ class Switchboard:
             case wire.Commit() | wire.Tried():
                 self._ledger.add(runner, message.epoch, message)
             case wire.Fetch():
-                self._ledger.after(partial(self.readers.wait, message.id, runner, message.call))
+                wait = partial(self.readers.wait, message.id, runner, message.call)
+                self._ledger.after(message.id, wait)
             case wire.Told(id, epoch, event, status, reason):
                 slot.seq += 1
                 self.telemetry.report(Report(id, epoch, slot.seq, event, status, reason))
