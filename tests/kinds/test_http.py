@@ -58,7 +58,7 @@ async def test_requests_are_conditional_and_keep_no_cookie(site):
     async with poll(site, {"url": url}, budget="site") as trial:
         await trial.until(lambda: trial.state)
         await show(trial, site, status=304)
-    last = site.requests[-1]
+    last = site.requests[1]
     assert (last.headers["If-None-Match"], last.headers["If-Modified-Since"]) == ('"1"', date)
     assert "Cookie" not in last.headers
     assert last.path == "/a%2Fb?sig=x%3Ay%2F"
@@ -74,6 +74,39 @@ async def test_down_and_up(site):
         await trial.until(lambda: len(trial.events) == 3)
     seen = [(change["event"], change["status"]) for change in trial.data()]
     assert seen == [("down", 500), ("up", 200), ("down", None)]
+
+
+async def test_down_takes_so_many_failures_in_a_row(site):
+    statuses = [200, 500, 500, 200, 500, 500, 200, 501, 502, 503, 504]
+
+    async def reply(_):
+        return web.Response(status=statuses.pop(0) if statuses else 200)
+
+    site.reply = reply
+    async with poll(site, {"watch": "status", "down_after": 3}) as trial:
+        await trial.until(lambda: len(trial.events) == 2)
+    assert [(e["event"], e["status"]) for e in trial.data()] == [("down", 503), ("up", 200)]
+
+
+async def test_a_large_head_and_a_redirect_that_sets_a_cookie_are_no_outage(site):
+    async def reply(request):
+        if request.cookies.get("seen") == "a/b=":
+            return web.Response(headers={"Content-Security-Policy": "a.example " * 10_000})
+        return web.Response(status=302, headers={"Set-Cookie": "seen=a/b=", "Location": "/"})
+
+    site.reply = reply
+    async with poll(site, {"watch": "status"}) as trial:
+        await trial.until(lambda: trial.state)
+    assert trial.state["status"]["up"]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+async def test_a_refusal_without_credentials_does_not_end_the_watch(site, status):
+    async with poll(site, {"url": site.url("/?page=2")}) as trial:
+        await show(trial, site, text="one")
+        await show(trial, site, status=status)
+        await show(trial, site, text="two")
+    assert [change["body"] for change in trial.data()] == ["two"]
 
 
 async def test_a_server_that_never_answers_is_down(site):

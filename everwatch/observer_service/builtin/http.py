@@ -1,28 +1,32 @@
 """The kind `http`."""
 
-import asyncio
+import base64
 import hashlib
-import random
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+import zlib
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
 from everwatch.common.masking import mask, mask_urls
 from everwatch.common.units import Duration
-from everwatch.observer_service.builtin import refusals, web
+from everwatch.observer_service.builtin import content
+from everwatch.observer_service.builtin.fetcher import Fetcher, Reply
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl
+from everwatch.observer_service.builtin.rhythm import Rhythm
+from everwatch.observer_service.builtin.web import HttpError
 from everwatch.observer_service.context import Context
 from everwatch.observer_service.errors import Fatal, RetryAfter
 
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+# Characters of a body and of a diff that an event carries. Even escaped, they fit its limit.
+EXCERPT, DIFF_EXCERPT = 2**19, 2**17
 
-MAX_REDIRECTS = 10
-# Characters of a body that an event carries. Even escaped, they fit the limit on its data.
-EXCERPT = 2**19
-_VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+Selector = Annotated[
+    str, Field(min_length=1, max_length=2000), AfterValidator(content.check_selector)
+]
+Pattern = Annotated[
+    str, Field(min_length=1, max_length=2000), AfterValidator(content.check_pattern)
+]
 
 
 class Params(Emitting):
@@ -30,8 +34,17 @@ class Params(Emitting):
     watch: Literal["content", "status"] = Field(
         "content", description="Send an event when the body changes, or when it goes down or up."
     )
-    every: Duration = Field(60.0, gt=0, description="Between two requests.")
+    every: Duration = Field(60.0, gt=0, description="From one request to the next.")
     jitter: float = Field(0.1, ge=0, le=1, description="The part by which `every` varies.")
+    select: Selector | None = Field(
+        None, description="Watch only this: a CSS selector for HTML, or a path for JSON."
+    )
+    text: bool = Field(False, description="Watch only the visible text of HTML.")
+    ignore: Pattern | Annotated[list[Pattern], Field(max_length=100)] | None = Field(
+        None, description="Regular expressions for what is no change, such as a token or a clock."
+    )
+    diff: bool = Field(True, description="Keep the last version, and send a diff with a change.")
+    down_after: int = Field(1, ge=1, description="Failed polls in a row before `down`.")
     headers: Headers | None = Field(None, description="Sent with each request.")
     timeout: Duration = Field(30.0, gt=0, description="For a whole request.")
     max_size: int = Field(
@@ -39,132 +52,182 @@ class Params(Emitting):
     )
     proxy: HttpUrl | None = Field(None, description="An HTTP proxy to connect through.")
 
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.select or self.text or self.ignore)
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-    charset: str | None
+    @model_validator(mode="after")
+    def _has_effect(self) -> Self:
+        if self.watch == "status" and self.narrowed:
+            raise ValueError("select, text and ignore need watch: content")
+        if self.watch == "content" and self.down_after > 1:
+            raise ValueError("down_after needs watch: status")
+        return self
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """Of one poll: what to commit, and then what to raise."""
+
+    changes: dict[str, Any] = field(default_factory=dict)
+    event: dict[str, Any] | None = None
+    error: Exception | None = None
 
 
 async def http(ctx: Context, params: Params) -> None:
     """Poll a URL, and send an event when its content changes, or when it goes down or up."""
-    page = _Page(ctx, params)
-    poll = page.poll_content if params.watch == "content" else page.poll_status
+    page = (_Content if params.watch == "content" else _Status)(ctx, params)
+    await page.rhythm.join()
     while True:
-        await poll()
+        try:
+            await page.poll()
+        except (HttpError, RetryAfter) as error:
+            raise await page.rhythm.failed(error) from error
+        except Fatal:
+            await page.rhythm.forget()
+            raise
         ctx.beat()
-        await asyncio.sleep(params.every * (1 + params.jitter * random.uniform(-1, 1)))
-        if ctx.budget:
-            await ctx.acquire(ctx.budget)
+        await page.rhythm.next()
 
 
 class _Page:
-    __slots__ = ("_ctx", "_headers", "_params", "_shown", "_url")
+    __slots__ = ("_ctx", "_fetcher", "_params", "_shown", "rhythm")
 
     def __init__(self, ctx: Context, params: Params) -> None:
-        self._ctx, self._params = ctx, params
-        self._url, self._headers = web.target(ctx, params.url, params.headers or {})
+        self._ctx, self._params, self._fetcher = ctx, params, Fetcher(ctx, params)
         self._shown: str = mask_urls(ctx.mask(params.url, shortest=1))
+        self.rhythm = Rhythm(ctx, params.every, params.jitter, self._fingerprint(None))
 
-    async def poll_content(self) -> None:
-        last = self._last()
-        reply = await self._fetch(last.get("conditions", {}))
-        if reply.status == 304 and last:
-            return
-        if not 200 <= reply.status < 300:
-            raise await self._refused(reply)
-        digest = hashlib.sha256(reply.body).hexdigest()
-        conditions = {
-            ask: self._ctx.mask(value)
-            for told, ask in _VALIDATORS.items()
-            if (value := reply.headers.get(told)) and value.isascii()
-        }
-        event = None
-        if last and last["digest"] != digest:
-            text = self._ctx.mask(_text(reply))
-            event = {"event": "changed", "status": reply.status, "digest": digest}
-            event |= {"body": text[:EXCERPT], "truncated": len(text) > EXCERPT}
-        if (last.get("digest"), last.get("conditions")) != (digest, conditions):
-            await self._note({"digest": digest, "conditions": conditions}, event)
+    async def poll(self) -> None:
+        raise NotImplementedError
 
-    async def poll_status(self) -> None:
-        try:
-            reply = await self._fetch({})
-        except web.HttpError as error:
-            return await self._note_status(None, mask(str(error)))
-        if reply.status < 400:
-            return await self._note_status(reply.status, None)
-        refusal = await self._refused(reply)
-        # Being told to slow down says nothing about the site's health.
-        if reply.status >= 500 or not isinstance(refusal, RetryAfter):
-            await self._note_status(reply.status, f"the server answered {reply.status}")
-        if isinstance(refusal, RetryAfter | Fatal):
-            raise refusal
-        return None
-
-    async def _refused(self, reply: Reply) -> Exception:
-        known = refusals.has_credentials(self._ctx, self._url, self._headers)
-        return await refusals.refused(self._ctx, reply.status, reply.headers, known)
-
-    async def _note_status(self, status: int | None, error: str | None) -> None:
-        last, up = self._last(), error is None
-        if last.get("up") != up:
-            self._ctx.log.info("up" if up else f"down: {error}")
-            event = {"event": "up" if up else "down", "status": status, "error": error}
-            await self._note({"up": up}, event if last else None)
+    def _fingerprint(self, fields: set[str] | None) -> str:
+        """Of these parameters, or of all. A secret's new value does not change it."""
+        given = self._params.model_dump_json(include=fields, exclude_defaults=True)
+        return _digest(mask_urls(self._ctx.mask(given, shortest=1)).encode())[:16]
 
     def _last(self) -> dict[str, Any]:
         """What the last poll saw. Another URL starts from a new baseline."""
         last: dict[str, Any] = self._ctx.state.get(self._params.watch, {})
-        return last if last.get("url") == self._shown else {}
+        return last if last.pop("url", None) == self._shown else {}
 
-    async def _note(self, seen: dict[str, Any], event: dict[str, Any] | None) -> None:
-        topic, url = self._params.topic_for("http", self._ctx.name), {"url": self._shown}
-        events = [(topic, url | event)] if event else []
-        await self._ctx.commit({self._params.watch: url | seen}, events)
+    def _seen(self, last: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+        return {} if seen == last else {self._params.watch: {"url": self._shown} | seen}
 
-    async def _fetch(self, conditions: Mapping[str, str]) -> Reply:
-        import aiohttp
+    async def _conclude(self, outcome: _Outcome) -> None:
+        changes = outcome.changes if outcome.error else outcome.changes | self.rhythm.changes()
+        if changes:
+            topic = self._params.topic_for("http", self._ctx.name)
+            events = [(topic, {"url": self._shown} | outcome.event)] if outcome.event else []
+            await self._ctx.commit(changes, events)
+        if outcome.error:
+            raise outcome.error
 
+
+class _Status(_Page):
+    __slots__ = ()
+
+    async def poll(self) -> None:
         try:
-            async with asyncio.timeout(self._params.timeout):
-                return await self._follow(conditions)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise web.HttpError(web.explain(error)) from error
+            reply = await self._fetcher.fetch()
+        except HttpError as error:
+            return await self._conclude(self._judge(None, mask(str(error))))
+        if reply.status < 400:
+            return await self._conclude(self._judge(reply.status, None))
+        refusal = await self._fetcher.refusal(reply)
+        # Being told to slow down says nothing about the site's health.
+        if reply.status < 500 and isinstance(refusal, RetryAfter) and refusal.holds_budget:
+            raise refusal
+        outcome = self._judge(reply.status, f"the server answered {reply.status}", refusal)
+        outcome.error = None if isinstance(refusal, HttpError) else refusal
+        return await self._conclude(outcome)
 
-    async def _follow(self, conditions: Mapping[str, str]) -> Reply:
-        """Redirects by hand: aiohttp would take a header such as X-Key to any other host."""
-        session, url, headers = await self._ctx.shared(web.pool), self._url, self._headers
-        for _ in range(MAX_REDIRECTS + 1):
-            async with session.get(
-                url,
-                headers={**headers, **conditions},
-                proxy=self._params.proxy,
-                allow_redirects=False,
-            ) as response:
-                location = response.headers.get("Location")
-                if response.status not in (301, 302, 303, 307, 308) or location is None:
-                    body = await self._read(response)
-                    return Reply(response.status, response.headers, body, response.charset)
-            before, url = url, url.join(web.parse(location))
-            headers = headers if web.trusts(before, url) else {}
-        raise web.HttpError(f"more than {MAX_REDIRECTS} redirects")
-
-    async def _read(self, response: "ClientResponse") -> bytes:
-        body, limit = bytearray(), self._params.max_size
-        if self._params.watch == "content" and response.ok:
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > limit:
-                    raise web.HttpError(f"the body is larger than max_size ({limit} bytes)")
-        return bytes(body)
+    def _judge(
+        self, status: int | None, error: str | None, why: Exception | None = None
+    ) -> _Outcome:
+        last, up = self._last(), error is None
+        if last.get("up") == up:
+            return _Outcome(self._seen(last, {"up": up}))
+        failures = last.get("failures", 0) + 1
+        if not up and failures < self._params.down_after and not isinstance(why, Fatal):
+            return _Outcome(self._seen(last, last | {"failures": failures}))
+        self._ctx.log.info("up" if up else f"down: {error}")
+        event = {"event": "up" if up else "down", "status": status, "error": error}
+        return _Outcome(self._seen(last, {"up": up}), event if "up" in last else None)
 
 
-def _text(reply: Reply) -> str:
-    try:
-        return reply.body.decode(reply.charset or "utf-8", "replace")
-    except (LookupError, UnicodeError):
-        # The server names the character set, and may name one that does not exist.
-        return reply.body.decode(errors="replace")
+class _Content(_Page):
+    """Its record holds a `digest` of what is watched, or None where there was nothing to watch."""
+
+    __slots__ = ("_view",)
+
+    def __init__(self, ctx: Context, params: Params) -> None:
+        super().__init__(ctx, params)
+        self._view = self._fingerprint({"select", "text", "ignore", "headers", "proxy"})
+
+    async def poll(self) -> None:
+        reply, last = await self._fetcher.fetch(), self._baseline()
+        if reply.status == 304 and last.get("digest") and "unmatched" not in last:
+            return await self._conclude(_Outcome())
+        if not 200 <= reply.status < 300:
+            absent = reply.status in (404, 410) and not last
+            changes = self._seen(last, {"view": self._view, "digest": None}) if absent else {}
+            return await self._conclude(_Outcome(changes, error=await self._fetcher.refusal(reply)))
+        try:
+            outcome = self._compare(reply, last)
+        except content.Unmatched as error:
+            event = {"event": "unmatched", "status": reply.status, "error": mask(str(error))}
+            seen = {"digest": None} | last | {"view": self._view, "unmatched": True}
+            outcome = _Outcome(self._seen(last, seen), event if last else None, error)
+        await self._conclude(outcome)
+        return self._fetcher.stored(reply, changed=outcome.event is not None)
+
+    def _baseline(self) -> dict[str, Any]:
+        """The last record, if made in the same way. One with no `view` is of a whole body."""
+        last = self._last()
+        same = last["view"] == self._view if "view" in last else not self._params.narrowed
+        return last if same else {}
+
+    def _compare(self, reply: Reply, last: dict[str, Any]) -> _Outcome:
+        params = self._params
+        texts = self._texts(reply) if params.narrowed else None
+        digest = _digest(texts[1].encode() if texts else reply.body)
+        changes = self._seen(last, {"view": self._view, "digest": digest})
+        if not changes and params.diff == ("text" in self._ctx.state):
+            return _Outcome()
+        body, text = texts or self._texts(reply)
+        changes["text"] = _pack(text[:EXCERPT]) if params.diff else None
+        if not last or last["digest"] == digest:
+            back = {"event": "matched", "status": reply.status}
+            return _Outcome(changes, back if "unmatched" in last else None)
+        diff = self._diff(last, text)
+        event = {"event": "changed", "status": reply.status, "digest": digest}
+        event |= {"body": body[:EXCERPT], "diff": diff and diff[:DIFF_EXCERPT]}
+        cut = len(body) > EXCERPT or len(diff or "") > DIFF_EXCERPT
+        return _Outcome(changes, event | {"truncated": cut})
+
+    def _texts(self, reply: Reply) -> tuple[str, str]:
+        """What is watched, with and without the parts to ignore."""
+        params, media = self._params, reply.headers.get("Content-Type", "")
+        body = self._ctx.mask(content.watched(reply.body, media, params.select, params.text))
+        ignore = [params.ignore] if isinstance(params.ignore, str) else params.ignore or []
+        return body, content.without(body, ignore)
+
+    def _diff(self, last: dict[str, Any], text: str) -> str | None:
+        if not self._params.diff or (last["digest"] and "text" not in self._ctx.state):
+            return None
+        before = _unpack(self._ctx.state["text"]) if last["digest"] else ""
+        return content.diff(before, text[:EXCERPT])
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _pack(text: str) -> str:
+    """Compressed, since a runner holds its observers' state in memory."""
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def _unpack(packed: str) -> str:
+    return zlib.decompress(base64.b64decode(packed)).decode()
