@@ -1,6 +1,6 @@
-"""Loopback servers to watch: `python -m benchmarks.workers.servers pages|quotes PORT`.
+"""Loopback servers to watch: `python -m benchmarks.workers.servers pages|shops|quotes PORT`.
 
-A path is an observer's number. Both report a start when they first hear from it.
+A path is an observer's number. Each reports a start when it first hears from it.
 """
 
 import asyncio
@@ -19,6 +19,10 @@ from everwatch.cli.local.ports import LOOPBACK
 
 BACKLOG = 65535
 SLOTS = 100
+ITEM = (
+    '<div class="item"><a href="/p/{0}"><img src="/i.png" alt="item"></a><h3>Café table {0}</h3>'
+    '<p class="about">Some words about <b>this</b> thing, and then some more.</p></div>\n'
+)
 FRAME = Frame(Opcode.TEXT, json.dumps(QUOTE).encode()).serialize(mask=False)
 
 
@@ -33,6 +37,27 @@ async def pages(port):
         report(number, START)
         return web.Response(body=b"x" * 2000, headers=headers)
 
+    await _serve(answer, port)
+
+
+async def shops(port):
+    """A page of 100 KB with a steady price and a fresh token. Counts each request."""
+    items = "".join(ITEM.format(number) for number in range(575))
+    page = f'<!doctype html><title>Shop</title><body>{items}<p id="price">19.99</p>'.encode()
+    tokens, seen = itertools.count(), set()
+
+    async def answer(request):
+        report(number := int(request.path[1:]), COUNT)
+        if number not in seen:
+            seen.add(number)
+            report(number, START)
+        body = b'%b<input name="token" value="%d">' % (page, next(tokens))
+        return web.Response(body=body, content_type="text/html", charset="utf-8")
+
+    await _serve(answer, port)
+
+
+async def _serve(answer, port):
     server = web.Server(answer, access_log=None)
     await asyncio.get_running_loop().create_server(server, LOOPBACK, port, backlog=BACKLOG)
     await asyncio.Event().wait()
@@ -74,4 +99,4 @@ async def quotes(port):
 
 
 if __name__ == "__main__":
-    uvloop.run({"pages": pages, "quotes": quotes}[sys.argv[1]](int(sys.argv[2])))
+    uvloop.run({"pages": pages, "shops": shops, "quotes": quotes}[sys.argv[1]](int(sys.argv[2])))
