@@ -8,12 +8,16 @@ UPDATE everwatch.fleet SET measure_at = now() + make_interval(secs => $1) WHERE 
 
 -- name: measure
 -- Inboxes under a hundredth of the limit count as empty, which spares most of them a row.
-WITH sizes AS (
-    SELECT observer, greatest(count(*) / $1::float8, sum(length({body})) / $2::float8) AS fill
-    FROM everwatch.inbox WHERE state <> 'done' GROUP BY observer
+-- Grouping by state first leads Postgres to the index that leaves out consumed events.
+WITH parts AS MATERIALIZED (
+    SELECT observer, count(*), sum(length({body})) AS size
+    FROM everwatch.inbox WHERE state <> 'done' GROUP BY observer, state
+), sizes AS MATERIALIZED (
+    SELECT observer, greatest(sum(count) / $1::float8, sum(size) / $2::float8) AS fill
+    FROM parts GROUP BY observer
 ), filling AS (
     SELECT * FROM sizes
-    WHERE fill >= 0.01 AND EXISTS (SELECT FROM everwatch.observers WHERE id = observer AND grave = 0)
+    WHERE fill >= 0.01 AND (SELECT grave FROM everwatch.observers WHERE id = observer) = 0
 ), emptied AS (
     UPDATE everwatch.backlogs SET fill = 0
     WHERE fill > 0 AND observer NOT IN (SELECT observer FROM filling)
