@@ -76,7 +76,8 @@ def _is_password(before: str, middle: str, host_follows: bool) -> bool:
         # As in "cannot reach http://host: tell ann@example.com".
         return host_follows or middle[0] not in " \t\"',"
     # As in /@ann and ?to=ann@example.com.
-    if port[0] in _COMMON_PORTS or re.search(r"/$|[?&]\w+=[^\s&]*$", middle):
+    in_query = "=" in middle.rpartition(" ")[2].partition("?")[2]
+    if port[0] in _COMMON_PORTS or middle.endswith("/") or in_query:
         return False
     is_host = "." in before or before == "localhost" or before.startswith("$")
     is_prose = middle.count(" ") > 1 or middle[port.end()] in "\"',{$"
