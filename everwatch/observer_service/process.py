@@ -17,7 +17,7 @@ import psutil
 
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.units import format_duration
-from everwatch.observer_service import containment
+from everwatch.observer_service import containment, environment
 from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.lifeline import Lifeline, exit_notice
 from everwatch.observer_service.pipe import Pipe
@@ -27,8 +27,6 @@ from everwatch.observer_service.wire import Begin, Hello, Ping, Pulse, Up
 _CONFIG = {
     "name", "imports", "secrets_dir", "allow_folders", "allow_programs", "stop_grace", "log_level"
 }  # fmt: skip
-# User code has no business with them.
-_WITHHELD = {"EVERWATCH_DATABASE_URL", "EVERWATCH_BROKER_URL"}
 EXIT_GRACE = 2.0
 
 
@@ -133,7 +131,7 @@ class Process:
             [sys.executable, "-P", "-m", "everwatch.observer_service.runner", json.dumps(config)],
             stdin=subprocess.DEVNULL,
             pass_fds=list(ends.values()),
-            env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
+            env=environment.for_runner(self._settings),
             start_new_session=True,
         )
         lifeline.tie(child.pid)
