@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from everwatch.observer_service.builtin.file import names
-from everwatch.observer_service.builtin.file.log import Gap, Log, Scene
+from everwatch.observer_service.builtin.file.log import Gap, Log, Scene, inodes
 from everwatch.observer_service.builtin.file.source import Moved
 from everwatch.observer_service.builtin.file.track import CHUNK, SETTLE, Track
 from everwatch.observer_service.builtin.lines import MOST_AT_ONCE, Lines
@@ -129,7 +129,7 @@ class Follower:
 
         opened = self._each(steady, open_files)
         scene.listings.expire()
-        steady = [log for log in opened if _inodes(log.look()) == _inodes(views[log])]
+        steady = [log for log in opened if inodes(log.look()) == inodes(views[log])]
         scene.taken = {t.claim for log in self.logs.values() for t in log.tracks if t.claim}
         for log in set(self.logs.values()).difference(steady):
             scene.taken |= log.undecided
@@ -172,10 +172,9 @@ class Follower:
         """Oldest file first, and a newer one only once that is at its end."""
         if log.surveyed is None:
             return
-        for track in [track for track in log.tracks if not track.at.ignored]:
-            succeeded = track.at.rotated and any(
-                later.has_data() for later in log.tracks[log.tracks.index(track) + 1 :]
-            )
+        tracks = [track for track in log.tracks if not track.at.ignored]
+        for index, track in enumerate(tracks):
+            succeeded = track.at.rotated and any(later.has_data() for later in tracks[index + 1 :])
             if not self._drain(log, track, closing=succeeded or track.claim is None):
                 return
             self._tidy(log, track)
@@ -217,7 +216,3 @@ class Follower:
             self._batch.touched.add(log)
         elif source.identity == track.claim and (at.sealed or (at.done and track.quiet >= LINGER)):
             source.close()
-
-
-def _inodes(found: dict[str, os.stat_result]) -> dict[str, int]:
-    return {path: status.st_ino for path, status in found.items()}

@@ -43,6 +43,10 @@ class Scene:
     gaps: list[Gap] = field(default_factory=list)
 
 
+def inodes(found: dict[str, os.stat_result]) -> dict[str, int]:
+    return {path: status.st_ino for path, status in found.items()}
+
+
 class Log:
     def __init__(self, scene: Scene, name: str, real: str | None = None) -> None:
         self._scene, self.name, self.real = scene, name, real or name
@@ -59,7 +63,9 @@ class Log:
         self.surveyed: object = None
         self._files: dict[str, Source] = {}
         self._origins = self._find_origins()
-        self._renamed = self._broken = False
+        # Since the last survey: the track that was renamed away, and whether any has vanished.
+        self._renamed: Track | None = None
+        self._broken = False
 
     @property
     def missing(self) -> bool:
@@ -83,9 +89,10 @@ class Log:
 
     def view(self, found: dict[str, os.stat_result]) -> object:
         """Whatever calls for a survey when it changes."""
-        if self.undecided:
-            return {path: (s.st_ino, s.st_size, s.st_ctime_ns) for path, s in found.items()}
-        return {path: status.st_ino for path, status in found.items()}
+        watched = [s for s in found.values() if identify(s) in self.undecided]
+        if self.name in found and any(status.st_size for status in watched):
+            watched.append(found[self.name])
+        return inodes(found), {(s.st_ino, s.st_size, s.st_ctime_ns) for s in watched}
 
     def resolve(self) -> None:
         """Note where the name leads, and where open files have gone."""
@@ -161,7 +168,7 @@ class Log:
         self.tracks.sort(key=lambda track: (not track.at.rotated, track.number))
         self._scene.taken |= undecided
         self.undecided, self.since, self.from_end = undecided, None, False
-        self._renamed = self._broken = self.by_order = False
+        self._renamed, self._broken, self.by_order = None, False, False
         self._release_idle()
 
     def report(self, reason: str) -> None:
@@ -207,8 +214,10 @@ class Log:
         return bool(original and original.read(0, HEAD).startswith(source.read(0, HEAD)))
 
     def _check(self, track: Track, source: Source | None) -> None:
-        was_live, own = not track.at.rotated, track.source
-        if source and not (track.blank and source.packed) and track.lies_in(source):
+        own = track.source
+        if source and track.blank and source.packed and source.path != track.path:
+            source = None
+        if source and track.is_own(source) and track.lies_in(source):
             self._claim(track, source)
             return
         track.claim = None
@@ -216,7 +225,9 @@ class Log:
             track.attach(None)
             self._release(own)
         elif own:
-            self._renamed |= was_live
+            # It may have been written to and compressed since the last look.
+            track.at.head = track.at.head or own.head()
+            self._renamed = self._renamed if track.at.rotated else track
 
     def _place(self, track: Track, path: str) -> None:
         folder = os.path.dirname(path)
@@ -225,16 +236,19 @@ class Log:
 
     def _claim(self, track: Track, source: Source) -> None:
         at, own, rotated = track.at, track.source, source.path != self.name
-        self._renamed |= rotated and not at.rotated and at.inode == source.identity[1]
-        if at.inode != source.identity[1]:
-            at.sealed = 0
-        at.inode, at.rotated, at.done = source.identity[1], rotated, at.done and rotated
+        if rotated and not at.rotated and track.is_own(source):
+            self._renamed = track
+        track.note(source)
+        at.rotated, at.done = rotated, at.done and rotated
         at.head = at.head or source.head()
         self._place(track, source.path)
         track.claim = source.identity
         self._scene.taken.add(source.identity)
-        # A late writer's lines go to the deleted original, and never reach its compressed copy.
-        if not (source.packed and own and own.held and not own.packed):
+        if source.packed and own and own.held and not own.packed:
+            # A late writer's lines go to the deleted original, so that is still read.
+            if own.status().st_size == at.offset:
+                at.sealed = source.status().st_size
+        elif source is not own:
             track.attach(source)
             self._release(own)
 
@@ -244,10 +258,11 @@ class Log:
         for source in () if track.blank else self._candidates(track):
             if track.lies_in(source):
                 return source
-        for source in self._strays(track):
+        for source in () if track.blank else self._strays(track):
             if track.lies_in(source):
                 # Its neighbours may be newer files of this log, so it takes another survey.
-                track.at.inode, track.at.rotated, track.at.sealed = source.identity[1], True, 0
+                track.note(source)
+                track.at.rotated = True
                 self._place(track, source.path)
                 source.close()
                 raise Moved
@@ -271,19 +286,24 @@ class Log:
         if not (track.at.done or track.at.ignored):
             paths += [path for inner in paths for path in names.entries(inner)]
         for path in paths:
-            if path == track.path:
+            if path in (track.path, self.real):
                 continue
             base = os.path.basename(path)
             akin = name in names.origins(base) or (
                 base.startswith(name) and path not in self._scene.wanted
             )
-            copy = not track.blank and (akin or names.unpacked(path) != path)
+            copy = akin or names.unpacked(path) != path
             with suppress(OSError):
                 status = os.stat(path)
-                own = status.st_ino == track.at.inode and not track.blank
+                own = status.st_ino == track.at.inode
                 free = identify(status) not in self._scene.taken and path not in self._files
-                if (own or copy) and free and stat.S_ISREG(status.st_mode) and path != self.real:
-                    yield from filter(None, [self._source(path, status, None)])
+                if not ((own or copy) and free and stat.S_ISREG(status.st_mode)):
+                    continue
+                source = self._source(path, status, None)
+                if source and (copy or track.is_own(source)):
+                    yield source
+                elif source:
+                    source.close()
 
     def _lose(self, track: Track) -> None:
         at = track.at
@@ -327,12 +347,10 @@ class Log:
                 return False
             if not self.from_end and self.since == float("inf"):
                 return False
-        rotated = [t for t in self.tracks if t.at.rotated and not (t.at.ignored or t.blank)]
-        if source.identity in self.undecided and any(
-            track.outgrew(source) or track.lies_in(source) for track in rotated
-        ):
-            # It was a snapshot, and the file that it was taken of has been found.
-            return True
+        was = self._renamed
+        if was and not was.blank and source.identity in self.undecided:
+            # A snapshot of the file that has now been rotated.
+            return was.outgrew(source) or was.lies_in(source)
         anchors = [t.path for t in self.tracks if t.at.rotated and t.claim and not t.at.ignored]
         if self.by_order and anchors:
             order = self._in_order(path for path in self._files if path != self.name)

@@ -1,6 +1,7 @@
 """The bytes of one file on disk, compressed or not."""
 
 import bz2
+import fcntl
 import gzip
 import hashlib
 import io
@@ -17,6 +18,7 @@ from everwatch.observer_service.builtin.access import Folders
 
 SAMPLE = 512
 HEAD = 4096
+_FS_IOC_GETVERSION = 0x80087601
 _UNPACKERS: dict[str, Callable[[Any], io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -68,6 +70,12 @@ class Source:
             if identify(status := os.stat(self.path)) == self.identity:
                 return status
         raise Moved
+
+    def generation(self) -> int:
+        """What tells the files apart that have had one inode, or 0 if the file system has none."""
+        with self.opened() as file, suppress(OSError):
+            return int.from_bytes(fcntl.ioctl(file, _FS_IOC_GETVERSION, bytes(8)), "little")
+        return 0
 
     def whereabouts(self) -> str | None:
         """The name that the open file has now."""

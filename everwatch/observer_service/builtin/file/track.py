@@ -6,7 +6,7 @@ from time import monotonic, time
 
 from msgspec import Struct
 
-from everwatch.observer_service.builtin.file.source import Identity, Moved, Source
+from everwatch.observer_service.builtin.file.source import SAMPLE, Identity, Moved, Source
 from everwatch.observer_service.builtin.lines import Lines, split
 
 CHUNK = 2**19
@@ -18,6 +18,7 @@ class Position(Struct, omit_defaults=True):
     """What is stored of a track. Inodes are reused and a copy has another, hence the digests."""
 
     inode: int = 0
+    generation: int = 0
     offset: int = 0
     mark: str = ""
     head: str = ""
@@ -69,7 +70,7 @@ class Track:
 
     def has_data(self) -> bool:
         """An empty successor does not show that the writer has gone on to it."""
-        if self.at.ignored or self.source is None:
+        if self.source is None:
             return False
         return not self.blank or self.source.status().st_size > 0
 
@@ -82,21 +83,34 @@ class Track:
         if source is not self.source:
             self.source, self._stamp, self._changed = source, None, monotonic()
 
+    def is_own(self, source: Source) -> bool:
+        """Whether it is the very file, and no copy or later user of its inode."""
+        at = self.at
+        return at.inode == source.identity[1] and at.generation in (0, source.generation())
+
+    def note(self, source: Source) -> None:
+        """Make this its own file."""
+        if not self.is_own(source):
+            self.at.sealed = 0
+        self.at.inode, self.at.generation = source.identity[1], source.generation()
+
     def lies_in(self, source: Source) -> bool:
         """Whether the file holds what has been seen of this one."""
         at = self.at
         with source.opened():
             if not source.head().startswith(at.head):
                 return False
-            if at.inode == source.identity[1] and 0 < at.sealed == source.status().st_size:
+            if 0 < at.sealed == source.status().st_size and self.is_own(source):
                 return True
             return not at.offset or source.mark(at.offset) == at.mark
 
     def outgrew(self, source: Source) -> bool:
-        """Whether the file is a copy that ends before what has been read."""
+        """Whether the file is a copy that ends before what has been seen."""
         head = source.head()
         alike = self.at.head.startswith(head) and bool(head) == bool(self.at.head)
-        return alike and source.reaches(1) and not source.reaches(self.at.offset)
+        if not (alike and source.reaches(1)):
+            return False
+        return head != self.at.head or not source.reaches(self.at.offset)
 
     def move(self, source: Source, offset: int, skipping: bool = False) -> None:
         self.at.mark, self.at.head = source.mark(offset), source.head()
@@ -115,6 +129,7 @@ class Track:
             return None
         status = source.status()
         if source.packed and self.at.sealed == status.st_size:
+            self.at.done = self.at.rotated
             return None
         if (stamp := (status.st_size, status.st_ctime_ns)) != self._stamp:
             self._stamp, self._exhausted, self._changed = stamp, False, monotonic()
@@ -145,7 +160,10 @@ class Track:
         )
         mark, head = source.mark(start + used), source.head()
         # Checked after the reads, which may have met a file that was truncated and filled again.
-        if not source.packed and not self.lies_in(source):
+        tail = data[max(used - SAMPLE, 0) : used]
+        if not source.packed and not (
+            self.lies_in(source) and source.read(start + used - len(tail), len(tail)) == tail
+        ):
             raise Moved
         at.head, self.unfinished = head, used < len(data)
         if not used:
