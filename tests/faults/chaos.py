@@ -29,7 +29,10 @@ from tests.harness.fleet import TERM, Fleet
 
 AT_ONCE = 4
 PATIENCE = 90
-BREACHES = ("lost", "overlaps", "lost stops", "lost restarts", "unexplained restarts", "unsettled")
+BREACHES = (
+    "lost", "overlaps", "lost stops", "lost restarts", "lost attempts", "unexplained restarts",
+    "unsettled",
+)  # fmt: skip
 
 
 class Chaos:
@@ -115,13 +118,18 @@ class Chaos:
             self.breaches["unsettled"].append((count, await fleet.queues()))
 
     def _judge(self, runs, struck):
-        """A run may end with a struck service, or once for each order that named it."""
+        """A run may end with a struck service, or once for each order or kill that named it."""
         running, calls = self._census.running(), self._user.calls
         spared = [run for run in runs if run.service not in struck]
         self._spared += len(spared)
         ended = Counter(run.name for run in spared if running.get(run.name) is not run)
+        killed, self._mayhem.killed = self._mayhem.killed, []
         self.breaches["unexplained restarts"] += [
-            self._census.starts(name)[-3:] for name in ended - calls
+            self._census.starts(name)[-3:]
+            for name in ended - calls - Counter(run.name for run in killed)
+        ]
+        self.breaches["lost attempts"] += [
+            run for run in killed if running.get(run.name, run).attempt > run.attempt
         ]
         resting = set(self._user.names("stop", "pause")) - calls.keys()
         self.breaches["lost stops"] += [run for run in runs if run.name in resting]

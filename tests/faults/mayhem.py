@@ -4,13 +4,17 @@ import asyncio
 import signal
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import aio_pika
+import asyncpg
+import psutil
 
 from everwatch.cli.local.process import send
 from tests.faults import support
+from tests.faults.user import LONE
 
 BOTH = ("database", "broker")
 SERVICES = ("s0", "s1", "s2", "s3", "s4")
@@ -31,6 +35,8 @@ class Mayhem:
     def __init__(self, fleet, capacity):
         self.fleet, self._capacity = fleet, capacity
         self.services, self.managers = {}, []
+        # The runs whose own runner was killed.
+        self.killed = []
 
     async def start(self):
         self.managers += [await self.fleet.manager(proxied=True) for _ in range(2)]
@@ -44,8 +50,14 @@ class Mayhem:
     def draw(self, rng):
         # From a blink to well past the point where the broker drops a silent client.
         seconds = rng.choice([0.1, 0.4, 1.2, 1.2, 2.0]) * self.fleet.settings["term"]
-        makers = (self._on_process, self._on_link, self._on_server, self._on_manager)
-        return rng.choices(makers, weights=(34, 40, 14, 12))[0](rng, seconds)
+        makers = {
+            self._on_process: 34,
+            self._on_link: 40,
+            self._on_server: 14,
+            self._on_manager: 12,
+            self._on_observer: 12,
+        }
+        return rng.choices(list(makers), list(makers.values()))[0](rng, seconds)
 
     def _on_process(self, rng, seconds):
         name, pick = rng.choice(SERVICES), rng.random()
@@ -89,6 +101,28 @@ class Mayhem:
             await _break([getattr(self.managers[at], link)], how, seconds)
 
         return Fault(f"{how} a manager's link", "managers", frozenset(), inflict)
+
+    def _on_observer(self, rng, seconds):
+        if rng.random() < 0.5:
+            return Fault("kill a lone runner", "lone runners", frozenset(), self._kill_lone_runner)
+        inflict = partial(self._lock_row, rng.random(), seconds)
+        return Fault("a locked row", "rows", frozenset(), inflict)
+
+    async def _kill_lone_runner(self):
+        """The oldest, since many kills in a row are rightly held against an observer."""
+        lone = [run for name, run in self.fleet.journal.running().items() if name in LONE]
+        for run in sorted(lone, key=lambda run: run.start)[:1]:
+            self.killed.append(run)
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(run.pid).kill()
+
+    async def _lock_row(self, pick, seconds):
+        """That of an observer that commits. Another fault may take Postgres away meanwhile."""
+        with suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+            found = "SELECT name FROM observers WHERE kind = 'sender' AND grave = 0 ORDER BY id"
+            if rows := await self.fleet.sql(found):
+                async with support.locked(self.fleet, rows[int(pick * len(rows))]["name"]):
+                    await asyncio.sleep(seconds)
 
     async def _break(self, name, links, how, seconds):
         await _break([getattr(self.services[name], link) for link in links], how, seconds)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import asynccontextmanager
 
 import asyncpg
 
@@ -49,6 +50,19 @@ async def witnessed(fleet, names, timeout=30):
             return False
 
     await eventually(both, timeout, interval=0.2)
+
+
+@asynccontextmanager
+async def locked(fleet, *names):
+    """Hold these observers' rows, as an operator's open transaction would."""
+    connection = await asyncpg.connect(fleet.database_url, ssl=False)
+    try:
+        await connection.execute("BEGIN")
+        statement = "SELECT FROM everwatch.observers WHERE name = ANY($1) FOR UPDATE"
+        await connection.execute(statement, names)
+        yield
+    finally:
+        connection.terminate()
 
 
 async def undisturbed(fleet, runs, seconds):

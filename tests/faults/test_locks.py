@@ -1,26 +1,13 @@
 """Another database client holds one observer's row. Only that observer waits."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
-import asyncpg
 import pytest
 
 from tests.faults import support
+from tests.faults.support import locked
 from tests.harness import eventually
 from tests.harness.checks import holds, reaches, tickers
-
-
-@asynccontextmanager
-async def locked(fleet, *names):
-    connection = await asyncpg.connect(fleet.database_url, ssl=False)
-    try:
-        await connection.execute("BEGIN")
-        statement = "SELECT FROM everwatch.observers WHERE name = ANY($1) FOR UPDATE"
-        await connection.execute(statement, names)
-        yield
-    finally:
-        connection.terminate()
 
 
 async def ticks_on(fleet, *names):

@@ -7,12 +7,16 @@ from collections import Counter
 from everwatch import Refused
 from everwatch.cli.errors import Unreachable
 
+# Each has a runner of its own.
+LONE = ("o1", "o2", "o3", "o4")
+
 
 def entry(number):
     """Most are quiet. A few tick fast, to date their process's death, or commit and emit."""
     kind = "sender" if number % 25 == 0 else "ticker"
     every = 1 if kind == "sender" else 0.1 if number % 25 == 1 else 10
-    return {"name": f"o{number}", "kind": kind, "params": {"every": every}}
+    alone = {"isolation": "process"} if f"o{number}" in LONE else {}
+    return {"name": f"o{number}", "kind": kind, "params": {"every": every}, **alone}
 
 
 class User:
