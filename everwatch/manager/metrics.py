@@ -25,7 +25,7 @@ STATUSES = [status for status in get_args(Status) if status != "deleted"]
 EVENTS = (
     "created", "started", "moved", "running", "throttled", "unthrottled", "error", "stalled",
     "crashed", "released", "lost", "stop", "pause", "resume", "restart", "update", "paused",
-    "deleted", "failed", "completed",
+    "deleted", "failed", "completed", "waiting",
 )  # fmt: skip
 
 

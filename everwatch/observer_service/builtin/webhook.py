@@ -27,7 +27,7 @@ PATIENCE, OUTAGE_PATIENCE = 3, 20
 TRIES_BEHIND, RETRY_BEHIND_EVERY = 20, 10
 _JAM = "jam"
 # The lifecycle events that a delivery can itself cause, again and again.
-_ECHOES = {"error", "running", "started", "stalled", "throttled", "unthrottled"}
+_ECHOES = {"error", "running", "started", "stalled", "throttled", "unthrottled", "waiting"}
 
 
 class Params(Strict):
