@@ -56,10 +56,14 @@ SELECT id FROM everwatch.observers
 WHERE grave > 0 AND changed_at < least(now() - make_interval(secs => $1), (
     SELECT min(created_at) FROM everwatch.rollouts WHERE status IN ('running', 'compensating')
 ))
-ORDER BY changed_at LIMIT $2
+ORDER BY changed_at LIMIT $2 FOR UPDATE SKIP LOCKED
 
 -- name: purge
-WITH gone AS (DELETE FROM everwatch.observers WHERE id = ANY($1::bigint[]) RETURNING epoch)
+WITH gone AS (
+    DELETE FROM everwatch.observers WHERE id = ANY (ARRAY(
+        SELECT id FROM everwatch.observers WHERE id = ANY($1::bigint[]) FOR UPDATE SKIP LOCKED
+    )) RETURNING epoch
+)
 UPDATE everwatch.fleet SET epoch_floor = greatest(epoch_floor, (SELECT max(epoch) FROM gone))
 WHERE id = 1
 
