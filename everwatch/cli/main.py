@@ -12,14 +12,14 @@ import typer
 
 from everwatch.cli.commands import events, fleet, foreground, manifests, observers, orders, servers
 from everwatch.cli.errors import Faults, Unreachable
-from everwatch.common.errors import EverwatchError
+from everwatch.common.errors import EverwatchError, Mismatch, first_of
 
 REFUSED, UNREACHABLE = 1, 3
 _MOST_FAULTS = 200
 _LONGEST_MESSAGE = 2000
 
 COMMANDS: tuple[Callable[..., Any], ...] = (
-    *(servers.dev, servers.manager, servers.service, foreground.run),
+    *(servers.dev, servers.manager, servers.service, servers.reconfigure, foreground.run),
     *(orders.create, orders.stop, orders.pause, orders.resume, orders.restart),
     *(observers.list_, observers.show, observers.history, observers.logs, observers.state),
     *(manifests.apply, manifests.diff, manifests.export, manifests.rollouts),
@@ -77,9 +77,16 @@ for _command in COMMANDS:
     app.command(_command.__name__.rstrip("_"))(_blocking(_command))
 
 
+def _run() -> Any:
+    try:
+        return app(prog_name="everwatch", standalone_mode=False)
+    except* Mismatch as errors:
+        raise first_of(errors) from None
+
+
 def main() -> None:
     try:
-        sys.exit(app(prog_name="everwatch", standalone_mode=False))
+        sys.exit(_run())
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "everwatch")
         cause = error.format_message().removeprefix("Invalid value: ").rstrip(".")

@@ -8,22 +8,25 @@ from everwatch.common.backlogs import Backlogs
 from everwatch.common.broker import Link
 from everwatch.common.burial import Sexton
 from everwatch.common.database import Database
+from everwatch.common.installation import Installation
 from everwatch.common.loops import repeat
 from everwatch.common.outbox import Relay
 from everwatch.common.publisher import Publisher
 from everwatch.common.router import Router
-from everwatch.common.settings import Settings
 from everwatch.common.upkeep import Upkeep
 
 
 class Backbone:
     """Start it once the schema is in place. `probe` is the link over which burial looks."""
 
-    def __init__(self, settings: Settings, databases: Sequence[Database], probe: Link) -> None:
+    def __init__(
+        self, installation: Installation, databases: Sequence[Database], probe: Link
+    ) -> None:
+        self.installation, settings = installation, installation.settings
         self.database = database = databases[0]
-        self.publisher = Publisher(settings)
+        self.publisher = Publisher(installation)
         self.relay = Relay(database, self.publisher)
-        self.router = Router(settings, database, self.publisher)
+        self.router = Router(installation, database, self.publisher)
         self.sexton = Sexton(settings, databases, self.publisher, probe)
         self._backlogs, self._tick = Backlogs(settings, database), settings.tick
         self._upkeep = Upkeep(settings, database, self.publisher, self.relay, self.router)

@@ -18,7 +18,7 @@ from aiormq.exceptions import AMQPError, ChannelInvalidStateError
 from pamqp.exceptions import PAMQPException
 from yarl import URL
 
-from everwatch.common.errors import Unavailable
+from everwatch.common.errors import Mismatch, Unavailable
 from everwatch.common.logs import Outage
 from everwatch.common.loops import Batcher, cancellable, pauses
 from everwatch.common.masking import mask
@@ -69,6 +69,7 @@ class Connection(TransportFactory):
         self._amqp: Any = None
         self._deadlines: set[asyncio.Timeout] = set()
         self._opened_at = self._loop.time()
+        self.address = ""
         self.lost: str | None = None
 
     @property
@@ -88,6 +89,7 @@ class Connection(TransportFactory):
         url = URL(settings.broker_url.get_secret_value()).update_query(
             heartbeat=heartbeat_for(settings.term), name=f"everwatch {role}"
         )
+        self.address = f"{url.host}:{url.port}" if url.port else str(url.host)
         dialled = aio_pika.Connection(url)
         dialled.kwargs["transport_factory"] = self
         async with self.guard(CONNECT_TIMEOUT):
@@ -174,12 +176,12 @@ class Link:
 
     def __init__(
         self,
-        settings: Settings,
+        dial: Callable[[Connection, str], Awaitable[None]],
         role: str,
         use: Callable[[Connection], Awaitable[object]] | None = None,
         on_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        self._settings, self._role, self._use, self._on_lost = settings, role, use, on_lost
+        self._dial, self._role, self._use, self._on_lost = dial, role, use, on_lost
         self._connection: Connection | None = None
 
     @property
@@ -195,12 +197,14 @@ class Link:
             # Only a connection that lasts counts as a recovery.
             stable = asyncio.get_running_loop().call_later(CONNECT_TIMEOUT + 1, outage.over)
             try:
-                await connection.open(self._settings, self._role)
+                await self._dial(connection, self._role)
                 self._connection = connection
                 async with connection.guard():
                     if self._use is not None:
                         await self._use(connection)
                     await asyncio.Future()
+            except Mismatch:
+                raise
             except Exception as error:
                 outage.failed(error)
             finally:

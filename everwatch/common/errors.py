@@ -16,6 +16,15 @@ class RowLocked(EverwatchError):
     """Someone else holds an observer's row. Nothing was changed; repeat the call."""
 
 
+class Mismatch(EverwatchError):
+    """A process's settings are not those of its installation. Retrying cannot help."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The first error inside nested task groups."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint to append to a message about an unknown name."""
     options = sorted(known)

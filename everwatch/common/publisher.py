@@ -26,16 +26,18 @@ from everwatch.common.broker import Channel, Connection, Link
 from everwatch.common.dispatch import Dispatch, Ticket
 from everwatch.common.errors import Unavailable
 from everwatch.common.events import Envelope
+from everwatch.common.installation import Installation
 from everwatch.common.loops import Batcher, chunks, pauses
 from everwatch.common.messages import Signal, Start
 from everwatch.common.refusals import Refusals
-from everwatch.common.settings import Settings
 
 T = TypeVar("T")
 
 JSON = "application/json"
 # On an event that its commit has already put into the inboxes.
 ROUTED = "routed"
+# On every event of ours: the identity of the installation that sent it.
+INSTALLATION = "installation"
 PERSISTENT = 2
 # The broker closes the channel with one code for both of these; only its words differ.
 _REFUSED = "partial tx completion"
@@ -91,10 +93,9 @@ class _Open:
 class Publisher:
     """Calls that wait raise `Unavailable` while there is no connection; the others do nothing."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.names = topology.Names(settings.broker_prefix)
-        self._settings = settings
-        self.link = Link(settings, "publisher", self._prepare)
+    def __init__(self, installation: Installation) -> None:
+        self.names, self._settings = installation.names, installation.settings
+        self.link = Link(installation.dial, "publisher", self._prepare)
         self.refusals = Refusals()
         self._open: _Open | None = None
         self._dispatches = Batcher(self._dispatch)
@@ -204,7 +205,7 @@ class Publisher:
         self.refusals.note("too_large", where, said)
 
     async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
-        mark = {ROUTED: True} if routed else {}
+        mark = {INSTALLATION: self.names.identity} | ({ROUTED: True} if routed else {})
         return await self._commit(
             lambda channel: (
                 _frames(

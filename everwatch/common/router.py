@@ -12,10 +12,10 @@ from everwatch.common import inboxes, topology
 from everwatch.common.broker import Connection, Link, consume_batches
 from everwatch.common.database import LONG, Database, statements
 from everwatch.common.events import MAX_VALUE_BYTES, Envelope, load_value
+from everwatch.common.installation import Installation
 from everwatch.common.masking import storable
 from everwatch.common.messages import MALFORMED
-from everwatch.common.publisher import ROUTED, Publisher
-from everwatch.common.settings import Settings
+from everwatch.common.publisher import INSTALLATION, ROUTED, Publisher
 from everwatch.common.spec import check_json
 
 SQL = statements(__file__)
@@ -56,13 +56,21 @@ def envelope_of(message: DeliveredMessage) -> Envelope:
     )
 
 
+def is_foreign(message: DeliveredMessage, names: topology.Names) -> bool:
+    """Whether it is from another installation that has our prefix."""
+    headers = message.header.properties.headers or {}
+    return headers.get(INSTALLATION, names.identity) != names.identity
+
+
 class Router:
     """Every process runs one, and the broker gives the inbox queue to one of them at a time."""
 
-    def __init__(self, settings: Settings, database: Database, publisher: Publisher) -> None:
+    def __init__(
+        self, installation: Installation, database: Database, publisher: Publisher
+    ) -> None:
         self._database, self._publisher, self._names = database, publisher, publisher.names
-        self._term = settings.term
-        self.link = Link(settings, "router", self._consume)
+        self._term = installation.settings.term
+        self.link = Link(installation.dial, "router", self._consume)
 
     async def bind(self, *, afresh: bool = False) -> None:
         """Make the queue's bindings match the subscriptions."""
@@ -93,7 +101,9 @@ class Router:
     async def _route(self, batch: list[DeliveredMessage]) -> None:
         events = []
         for message in batch:
-            if (message.header.properties.headers or {}).get(ROUTED):
+            if (message.header.properties.headers or {}).get(ROUTED) or is_foreign(
+                message, self._names
+            ):
                 continue
             try:
                 events.append(envelope_of(message))

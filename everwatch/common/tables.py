@@ -30,6 +30,7 @@ metadata = MetaData(schema=SCHEMA)
 Time = DateTime(timezone=True)
 # Compared by bytes: quick, and the same order on every server.
 Key = Text(collation="C")
+_DRAWN = "left(gen_random_uuid()::text, 8)"
 
 
 def serial(name: str = "id") -> Column[int]:
@@ -62,6 +63,20 @@ Table(
     column("rebind", Boolean, "false"),
     # When the inboxes are next to be measured.
     column("measure_at", Time, "now()"),
+)
+
+# One row, with id 1: what every process must agree on. See `installation`.
+Table(
+    "installation",
+    metadata,
+    key("id", Integer),
+    column("identity", Text, _DRAWN),
+    column("prefix", Text),
+    column("virtual_host", Text),
+    column("term", Double),
+    # Where its broker has been reached, and what the marker on that broker is called.
+    column("addresses", ARRAY(Text), "'{}'"),
+    column("mark", Text, _DRAWN),
 )
 
 Table(

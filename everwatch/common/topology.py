@@ -12,25 +12,39 @@ _CLASSIC: dict[str, Any] = {"x-queue-type": "classic"}
 _CAPPED = _CLASSIC | {"x-max-length": 100_000, "x-max-length-bytes": 256 * 2**20}
 # Several may consume, but one at a time, which keeps the order.
 _IN_ORDER: dict[str, Any] = {"x-single-active-consumer": True}
+# So that the queues of a database that was dropped do not stay for ever.
+_EXPIRING: dict[str, Any] = {"x-expires": 30 * 86400 * 1000}
 _TEN_YEARS_MS = 10 * 365 * 86400 * 1000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Names:
+    """What only Everwatch uses ends in the installation's identity, so two never share it."""
+
     prefix: str
+    identity: str = ""
+    mark: str = ""
+
+    def _own(self, name: str) -> str:
+        return f"{self.prefix}.{name}.{self.identity}"
+
+    @property
+    def marker(self) -> str:
+        """An exchange by which the installation recognises its broker."""
+        return self._own(f"mark.{self.mark}")
 
     def start(self, pool: str) -> str:
-        return f"{self.prefix}.start.{pool}"
+        return self._own(f"start.{pool}")
 
     def home(self, service: int) -> str:
-        return f"{self.prefix}.home.{service}"
+        return self._own(f"home.{service}")
 
     def stop_queue(self, service: int) -> str:
-        return f"{self.prefix}.stop.{service}"
+        return self._own(f"stop.{service}")
 
     @property
     def stop(self) -> str:
-        return f"{self.prefix}.stop"
+        return self._own("stop")
 
     @property
     def events(self) -> str:
@@ -39,15 +53,15 @@ class Names:
     @property
     def resend(self) -> str:
         """An exchange like `events`, to which only the inbox queue is bound."""
-        return f"{self.prefix}.resend"
+        return self._own("resend")
 
     @property
     def state(self) -> str:
-        return f"{self.prefix}.state"
+        return self._own("state")
 
     @property
     def inbox(self) -> str:
-        return f"{self.prefix}.inbox"
+        return self._own("inbox")
 
     @property
     def errors(self) -> str:
@@ -59,20 +73,27 @@ class Names:
 
 
 async def declare_common(connection: Connection, names: Names) -> None:
-    for queue, more in ((names.state, _IN_ORDER), (names.errors, {}), (names.failed, {})):
+    for queue, more in (
+        (names.state, _IN_ORDER | _EXPIRING),
+        (names.errors, {}),
+        (names.failed, {}),
+    ):
         # Named, so that no policy can make it refuse. Queues from 0.1.0 stay as they are.
         await _declare(connection, queue, _CAPPED | more, {"x-overflow": "drop-head"})
     channel = await connection.channel()
+    await channel.exchange_declare(names.marker, durable=True)
     await channel.exchange_declare(names.stop, exchange_type="fanout", durable=True)
     for exchange in (names.events, names.resend):
         await channel.exchange_declare(exchange, exchange_type="topic", durable=True)
-    await channel.queue_declare(names.inbox, durable=True, arguments=_CLASSIC | _IN_ORDER)
+    await channel.queue_declare(
+        names.inbox, durable=True, arguments=_CLASSIC | _IN_ORDER | _EXPIRING
+    )
     await channel.queue_bind(names.failed, names.events, f"{LIFECYCLE}.failed")
     await channel.close()
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
-    await _declare_held(connection, names.start(pool), _CLASSIC)
+    await _declare_held(connection, names.start(pool), _CLASSIC | _EXPIRING)
 
 
 async def declare_home(connection: Connection, names: Names, pool: str, service: int) -> None:

@@ -9,6 +9,7 @@ from everwatch.common.backbone import Backbone
 from everwatch.common.broker import Link
 from everwatch.common.database import LOCK_ORDERS, LONG, Database
 from everwatch.common.errors import Unavailable
+from everwatch.common.installation import Installation
 from everwatch.common.loops import Bell
 from everwatch.common.settings import ManagerSettings
 from everwatch.manager import fleet
@@ -22,8 +23,9 @@ class Manager:
         self.settings = settings
         self.writes = Database(settings, "manager", size=6)
         self.reads = Database(settings, "manager reads", size=4, scans=True)
-        self.probe = Link(settings, "probe")
-        self.backbone = Backbone(settings, [self.writes, self.reads], self.probe)
+        self.installation = Installation(settings, self.writes)
+        self.probe = Link(self.installation.dial, "probe")
+        self.backbone = Backbone(self.installation, [self.writes, self.reads], self.probe)
         self.publisher = self.backbone.publisher
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)

@@ -12,7 +12,7 @@ from functools import partial
 import uvicorn
 import uvloop
 
-from everwatch.common import logs, schema
+from everwatch.common import logs
 from everwatch.common.broker import Link
 from everwatch.common.errors import EverwatchError
 from everwatch.common.settings import ManagerSettings
@@ -87,11 +87,11 @@ async def _serve(settings: ManagerSettings, listener: socket.socket) -> None:
 
 
 async def _work(manager: Manager) -> None:
-    await schema.ensure(manager.writes)
+    await manager.installation.join()
     # A large manifest makes a million objects and no cycles; collecting often would only stall it.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    states = Link(manager.settings, "reports", partial(reports.consume, manager))
+    states = Link(manager.installation.dial, "reports", partial(reports.consume, manager))
     async with asyncio.TaskGroup() as tasks:
         for part in (manager.backbone, manager.probe, manager.statuses, states):
             tasks.create_task(part.run())

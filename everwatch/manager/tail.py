@@ -15,7 +15,7 @@ from everwatch.common import topology
 from everwatch.common.broker import CONNECT_TIMEOUT, Connection, consume_batches
 from everwatch.common.errors import Unavailable
 from everwatch.common.messages import MALFORMED
-from everwatch.common.router import envelope_of
+from everwatch.common.router import envelope_of, is_foreign
 from everwatch.manager.core import Manager
 from everwatch.manager.drafts import masked
 from everwatch.manager.problems import Refusal
@@ -66,7 +66,7 @@ class Tail(Response):
 
     async def _subscribe(self, connection: Connection) -> str:
         names = self._manager.publisher.names
-        await connection.open(self._manager.settings, "tail")
+        await self._manager.installation.dial(connection, "tail")
         async with connection.guard(CONNECT_TIMEOUT):
             await topology.declare_common(connection, names)
             channel = await connection.channel()
@@ -81,11 +81,13 @@ class Tail(Response):
         async def write(data: bytes) -> None:
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
+        async def write_ours(batch: list[DeliveredMessage]) -> None:
+            names = self._manager.publisher.names
+            await write(b"".join(line_of(each) for each in batch if not is_foreign(each, names)))
+
         async def relay() -> None:
             async with connection.guard():
-                await consume_batches(
-                    connection, queue, lambda batch: write(b"".join(map(line_of, batch))), 100
-                )
+                await consume_batches(connection, queue, write_ours, 100)
 
         async def keep_alive() -> None:
             while True:

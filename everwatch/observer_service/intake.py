@@ -11,9 +11,9 @@ from pamqp.commands import Basic
 from pamqp.frame import marshal
 
 from everwatch.common import messages, topology
+from everwatch.common.backbone import Backbone
 from everwatch.common.broker import Channel, Connection, Link
 from everwatch.common.loops import Batcher, Bell, persist
-from everwatch.common.publisher import Publisher
 from everwatch.common.settings import ServiceSettings
 
 # For each acknowledgement the broker walks its channel's held messages from the oldest, so a
@@ -85,16 +85,16 @@ class Intake:
         self,
         settings: ServiceSettings,
         service: int,
-        publisher: Publisher,
+        backbone: Backbone,
         *,
         room: Callable[[], int | None],
         arrived: Callable[[messages.Start, Delivery, bool], None],
         lost: Callable[[], None],
     ) -> None:
         """`room` gives the free slots, or None while the service takes no work."""
-        self._pool, self._service, self._publisher = settings.pool, service, publisher
+        self._pool, self._service, self._publisher = settings.pool, service, backbone.publisher
         self._room, self._arrived, self._lost = room, arrived, lost
-        self.link = Link(settings, "intake", self._consume, self._disconnected)
+        self.link = Link(backbone.installation.dial, "intake", self._consume, self._disconnected)
         self.changed = Bell()
         self.connected = self.subscribed = False
         self.on_subscribed: Callable[[], None] = lambda: None

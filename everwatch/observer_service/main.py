@@ -9,10 +9,11 @@ from functools import partial
 
 import uvloop
 
-from everwatch.common import logs, schema
+from everwatch.common import logs
 from everwatch.common.burial import end_service
 from everwatch.common.database import Database
 from everwatch.common.errors import EverwatchError, Unavailable
+from everwatch.common.installation import Installation
 from everwatch.common.loops import persist
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.crew import Crew
@@ -35,6 +36,7 @@ class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings, self._machine = settings, Machine(settings)
         self._database = Database(settings, f"service {settings.name}", size=POOL)
+        self._installation = Installation(settings, self._database)
         self._leave, self._hurry = asyncio.Event(), asyncio.Event()
         self._me: int | None = None
         self._in_session = False
@@ -72,13 +74,16 @@ class Service:
     async def _join(self, crew: Crew) -> int:
         settings, database = self._settings, self._database
         database.mark(None)
-        await schema.ensure(database)
+        await self._installation.join()
+        await self._installation.try_broker()
         if self._me is not None:
             # Its runners are known to be dead, so the steps of a burial are not needed.
             end = partial(end_service, database, settings.term, self._me, None)
             await persist("ending the last session", end, only=Unavailable)
         capacity = self._machine.capacity
-        self._me = await register(settings, database, crew.kinds, capacity, self._me)
+        self._me = await register(
+            settings, self._installation, database, crew.kinds, capacity, self._me
+        )
         log.info("registered with room for %d of %s", capacity, ", ".join(sorted(crew.kinds)))
         return self._me
 
@@ -86,7 +91,15 @@ class Service:
         self._in_session = True
         try:
             async with asyncio.TaskGroup() as tasks:
-                session = Session(self._settings, me, self._database, self._machine, crew, tasks)
+                session = Session(
+                    self._settings,
+                    self._installation,
+                    me,
+                    self._database,
+                    self._machine,
+                    crew,
+                    tasks,
+                )
                 await self._leave.wait()
                 await session.leave(self._hurry)
                 raise _Left

@@ -12,6 +12,7 @@ from everwatch.common.backbone import Backbone
 from everwatch.common.broker import Link
 from everwatch.common.database import Database, statements
 from everwatch.common.errors import EverwatchError, Unavailable
+from everwatch.common.installation import Installation
 from everwatch.common.loops import persist
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.spec import KindInfo
@@ -22,6 +23,7 @@ log = logging.getLogger("everwatch")
 
 async def register(
     settings: ServiceSettings,
+    installation: Installation,
     database: Database,
     kinds: Mapping[str, KindInfo],
     capacity: int,
@@ -32,8 +34,8 @@ async def register(
     if (me := await persist("registering", enter, only=Unavailable)) is not None:
         return me
     # No manager or other service need be up to do the burying.
-    probe = Link(settings, "probe")
-    backbone = Backbone(settings, [database], probe)
+    probe = Link(installation.dial, "probe")
+    backbone = Backbone(installation, [database], probe)
     watching = [asyncio.create_task(part.run()) for part in (probe, backbone.sexton)]
     log.info("waiting to see whether the service that is called %s is dead", settings.name)
     try:

@@ -52,7 +52,7 @@ class Roster:
         self.intake = Intake(
             settings,
             me,
-            backbone.publisher,
+            backbone,
             room=self._room,
             arrived=self._arrived,
             lost=self._lost,

@@ -11,6 +11,7 @@ from everwatch.common.backbone import Backbone
 from everwatch.common.burial import end_service
 from everwatch.common.database import Database
 from everwatch.common.errors import Unavailable
+from everwatch.common.installation import Installation
 from everwatch.common.loops import Batcher, Bell, repeat
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service import lifeline
@@ -38,6 +39,7 @@ class Session:
     def __init__(
         self,
         settings: ServiceSettings,
+        installation: Installation,
         me: int,
         database: Database,
         machine: Machine,
@@ -46,7 +48,7 @@ class Session:
     ) -> None:
         self._settings, self._me, self._machine, self._crew = settings, me, machine, crew
         self._witnesses = witnesses = Witnesses(
-            settings,
+            installation,
             database,
             me,
             changed=self._trust_changed,
@@ -54,7 +56,7 @@ class Session:
             news=self._news,
             signalled=self._signalled,
         )
-        self._backbone = backbone = Backbone(settings, [database], witnesses.link)
+        self._backbone = backbone = Backbone(installation, [database], witnesses.link)
         self._board = board = Switchboard(settings, me, backbone, tasks)
         self._roster = board.roster = roster = Roster(
             settings,

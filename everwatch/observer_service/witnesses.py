@@ -9,10 +9,9 @@ from aiormq.abc import DeliveredMessage
 from everwatch.common import broker
 from everwatch.common.database import LEASES, Database, Line, statements
 from everwatch.common.errors import Unavailable
+from everwatch.common.installation import Installation
 from everwatch.common.logs import Outage
 from everwatch.common.loops import Bell, pauses
-from everwatch.common.settings import Settings
-from everwatch.common.topology import Names
 from everwatch.observer_service import lifeline
 from everwatch.observer_service.trust import Trust, Witness
 
@@ -44,7 +43,7 @@ class Witnesses:
 
     def __init__(
         self,
-        settings: Settings,
+        installation: Installation,
         database: Database,
         service: int,
         *,
@@ -53,12 +52,15 @@ class Witnesses:
         news: Callable[[News], None],
         signalled: Callable[[bytes], None],
     ) -> None:
+        self._names, settings = installation.names, installation.settings
         self._settings, self._database, self._service = settings, database, service
         self._changed, self._condition, self._news = changed, condition, news
         self._signalled = signalled
         self.trust = Trust(settings.term)
         self.renew = Bell()
-        self.link = broker.Link(settings, "witness", self._attend, lambda: self._lose("broker"))
+        self.link = broker.Link(
+            installation.dial, "witness", self._attend, lambda: self._lose("broker")
+        )
 
     def has(self, witness: Witness) -> bool:
         return self.trust.has(witness, lifeline.now())
@@ -101,7 +103,7 @@ class Witnesses:
         self.renew.ring()
 
     async def _attend(self, connection: broker.Connection) -> NoReturn:
-        names = Names(self._settings.broker_prefix)
+        names = self._names
         queue = names.stop_queue(self._service)
 
         async def arrived(message: DeliveredMessage) -> None:

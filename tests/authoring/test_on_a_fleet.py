@@ -118,7 +118,7 @@ async def test_reports_carry_no_secret(fleet, service):
     await fleet.nodes[0].kill()
     bodies = []
     async with await aio_pika.connect(fleet.broker_url) as connection:
-        reports = await (await connection.channel()).get_queue(f"{fleet.prefix}.state")
+        reports = await (await connection.channel()).get_queue((await fleet.names()).state)
 
         async def note(message):
             bodies.append(message.body)

@@ -7,6 +7,8 @@ import re
 import aio_pika
 import pytest
 
+from everwatch.common.database import Database
+from everwatch.common.installation import Installation
 from everwatch.common.messages import Report, decode_reports
 from everwatch.common.publisher import Publisher
 from everwatch.common.settings import Settings
@@ -40,7 +42,7 @@ async def message_limit(broker):
 @pytest.fixture
 async def policy(fleet):
     async def apply(queues, definition):
-        name, pattern = fleet.prefix, f"^{fleet.prefix}[.]({queues})$"
+        name, pattern = fleet.prefix, f"^{fleet.prefix}[.]({queues})([.]|$)"
         await fleet.broker.ctl("set_policy", name, pattern, json.dumps(definition))
 
     return apply
@@ -126,7 +128,10 @@ async def test_an_event_too_large_blocks_no_other_and_can_be_sent_later(
 
 async def test_reports_are_split_to_fit_and_quarantine_never_blocks(fleet, channel, message_limit):
     urls = {"database_url": fleet.database_url, "broker_url": fleet.broker_url}
-    publisher = Publisher(Settings(**urls, broker_prefix=fleet.prefix))
+    settings = Settings(**urls, broker_prefix=fleet.prefix)
+    installation = Installation(settings, database := Database(settings, "test", size=1))
+    await installation.join()
+    publisher = Publisher(installation)
     running = asyncio.create_task(publisher.run())
     reports = [Report(id, 1, 1, "error", "retrying", "x" * 2000) for id in range(100)]
     try:
@@ -135,8 +140,9 @@ async def test_reports_are_split_to_fit_and_quarantine_never_blocks(fleet, chann
         await publisher.reports(reports)
     finally:
         running.cancel()
+        database.close()
 
-    queue, arrived = await channel.get_queue(f"{fleet.prefix}.state"), []
+    queue, arrived = await channel.get_queue((await fleet.names()).state), []
     while message := await queue.get(no_ack=True, fail=False):
         arrived += decode_reports(message.body)
     assert arrived == reports

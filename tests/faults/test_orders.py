@@ -170,7 +170,9 @@ async def test_reports_count_in_their_own_order_and_a_lost_one_is_made_good(flee
 
     async def lose_reports():
         async with amqp(fleet) as channel:
-            return (await (await channel.get_queue(f"{fleet.prefix}.state")).purge()).message_count
+            return (
+                await (await channel.get_queue((await fleet.names()).state)).purge()
+            ).message_count
 
     await eventually(lose_reports)
     y = (await ticket(fleet, "y")).id
@@ -199,7 +201,7 @@ async def test_a_stale_start_message_takes_no_slot(fleet):
     await fleet.client.resume("t1")
     await manager.kill()
     async with amqp(fleet) as channel:
-        await (await channel.get_queue(f"{fleet.prefix}.start.default")).purge()
+        await (await channel.get_queue((await fleet.names()).start("default"))).purge()
     await post(fleet, "start.default", stale, await ticket(fleet, "t0"), await ticket(fleet, "t1"))
 
     await service(fleet, "b", 1)

@@ -30,6 +30,11 @@ ok.
 """
 
 
+def plain_name(name, prefix):
+    """Less the prefix and the installation's identity."""
+    return re.sub(r"\.[0-9a-f]{8}$", "", name.removeprefix(f"{prefix}."))
+
+
 class Queue(NamedTuple):
     ready: int
     unacked: int
@@ -48,7 +53,7 @@ class Broker(RabbitMQ):
         up = ", ".join(f"'{node}'" for node in nodes)
         reply = await self._for_prefix(prefix, f"UP = [{up}], {_FIGURES}")
         return {
-            name.removeprefix(f"{prefix}."): (node, Queue(*map(int, figures)))
+            plain_name(name, prefix): (node, Queue(*map(int, figures)))
             for name, node, *figures in re.findall(r"'queue (\S+) (\S+) (\d+) (\d+) (\d+)'", reply)
         }
 

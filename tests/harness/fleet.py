@@ -12,6 +12,7 @@ import asyncpg
 
 import everwatch
 from everwatch.cli.local.ports import LOOPBACK, Port
+from everwatch.common.topology import Names
 from tests.harness import journal
 from tests.harness.nodes import EVERWATCH, Node, environment
 from tests.harness.proxy import Proxy
@@ -142,6 +143,11 @@ class Fleet:
     async def sql(self, statement, *arguments):
         """The rows of one statement. Tables need no schema name; jsonb is Python values."""
         return await query(self.database_url, statement, *arguments)
+
+    async def names(self):
+        """What the installation calls its queues and exchanges now."""
+        (row,) = await self.sql("SELECT prefix, identity, mark FROM installation")
+        return Names(*row)
 
     async def queues(self):
         """`ready`, `unacked` and `consumers`, by names such as `start.default`."""

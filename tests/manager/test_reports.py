@@ -19,7 +19,7 @@ async def send(fleet, *bodies):
             message = aio_pika.Message(
                 body if isinstance(body, bytes) else json.dumps(body).encode()
             )
-            await channel.default_exchange.publish(message, f"{fleet.prefix}.state")
+            await channel.default_exchange.publish(message, (await fleet.names()).state)
 
 
 async def settled(fleet):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, echo
 
 from everwatch.cli.commands.options import Imports
 
@@ -67,3 +67,12 @@ def service(
     from everwatch.observer_service.main import run
 
     run(settings)
+
+
+async def reconfigure(config: Config = None) -> None:
+    """Give a stopped installation the broker, prefix and term in these settings."""
+    from everwatch.common import installation
+    from everwatch.common.settings import Settings
+
+    await installation.reconfigure(Settings.load(config))
+    echo("Recorded. Start the managers and services with these settings.")

@@ -16,7 +16,8 @@ from everwatch.cli.local.postgres import Postgres
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.rabbitmq import RabbitMQ
 from everwatch.cli.local.server import Server
-from everwatch.common.errors import EverwatchError
+from everwatch.common.errors import EverwatchError, first_of
+from everwatch.common.installation import reconfigure
 from everwatch.common.settings import ManagerSettings
 
 MANAGER = "manager"
@@ -54,7 +55,8 @@ class Stack:
                 server = self.servers[kind.__name__] = kind(folder / kind.__name__.lower())
                 urls[setting] = server.url
         # Loaded here, so that a bad setting is refused before anything is downloaded.
-        self._port = _reserve(ManagerSettings.load(None, **urls, token=self.token, port=port))
+        self._settings = ManagerSettings.load(None, **urls, token=self.token, port=port)
+        self._port = _reserve(self._settings)
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._imports = [f"--import={source}" for source in imports]
         self._environment = {
@@ -74,7 +76,9 @@ class Stack:
                 for server in self.servers.values():
                     group.create_task(server.start())
         except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            raise first_of(errors) from None
+        if Postgres.__name__ in self.servers:
+            await reconfigure(self._settings, alone=True)
         for name in (MANAGER, *SERVICES):
             (self.logs / f"{name}.log").unlink(missing_ok=True)
             self._spawn(name)

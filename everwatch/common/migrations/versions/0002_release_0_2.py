@@ -12,6 +12,18 @@ SCHEMA = "everwatch"
 
 
 def upgrade() -> None:
+    drawn = sa.text("left(gen_random_uuid()::text, 8)")
+    op.create_table(
+        "installation",
+        sa.Column("id", sa.Integer(), autoincrement=False, primary_key=True),
+        sa.Column("identity", sa.Text(), server_default=drawn, nullable=False),
+        sa.Column("prefix", sa.Text(), nullable=False),
+        sa.Column("virtual_host", sa.Text(), nullable=False),
+        sa.Column("term", sa.Double(), nullable=False),
+        sa.Column("addresses", sa.ARRAY(sa.Text()), server_default="{}", nullable=False),
+        sa.Column("mark", sa.Text(), server_default=drawn, nullable=False),
+        schema="everwatch",
+    )
     _orders()
     _events()
 
