@@ -30,7 +30,7 @@ from everwatch.observer_service.errors import Fatal, Fenced, RetryAfter, Returne
 from everwatch.observer_service.host import Host
 from everwatch.observer_service.inbox import Inbox
 from everwatch.observer_service.kinds import Kind
-from everwatch.observer_service.retry import causes, judge, summarise
+from everwatch.observer_service.retry import Verdict, causes, judge, summarise
 from everwatch.observer_service.wire import (
     Acquire,
     Answer,
@@ -46,8 +46,11 @@ from everwatch.observer_service.wire import (
 T = TypeVar("T")
 
 ERROR_LENGTH = 16_000
+RETURNED = "its function returned"
 # A wait in `ctx.acquire` that is longer than this becomes the observer's reason.
 NOTABLE_WAIT = 2.0
+# How long an order waits for the broker to take the last events of a copy that has completed.
+LAST_EVENTS_WAIT = 1.0
 
 current: contextvars.ContextVar[Copy | None] = contextvars.ContextVar("observer", default=None)
 masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
@@ -67,8 +70,8 @@ class Copy:
 
     __slots__ = (
         "_secrets", "_state", "attempts", "children", "committing", "context", "emitted", "epoch",
-        "failures", "host", "id", "inbox", "kind", "last_beat", "name", "params", "plan", "stalled",
-        "stopping", "task", "timer", "waiting",
+        "failures", "final", "host", "id", "inbox", "kind", "last_beat", "name", "params", "plan",
+        "stalled", "stopping", "task", "timer", "waiting",
     )  # fmt: skip
 
     def __init__(self, host: Host, kind: Kind, begin: Begin) -> None:
@@ -88,6 +91,8 @@ class Copy:
         self.timer: asyncio.TimerHandle | None = None
         self.committing: asyncio.Future[Answer] | None = None
         self.emitted: asyncio.Future[Answer] | None = None
+        # The outcome and its reason, once an attempt has ended by itself and none is to follow.
+        self.final: tuple[Outcome, str] | None = None
         self.last_beat = 0.0
         self.stalled = self.stopping = False
         self.waiting = self.attempts = 0
@@ -109,6 +114,8 @@ class Copy:
         if not self.stopping:
             self.stopping = True
             if not self.stalled:
+                if self.context and self.task and self.task.done():
+                    self._foresee(_error_of(self.task))
                 self._interrupt()
 
     def _interrupt(self) -> None:
@@ -269,16 +276,40 @@ class Copy:
             if attempt and error is not None and not task.cancelled():
                 log.warning("its cleanup failed", exc_info=error)
             # What it emitted is with the supervisor, which sends it ahead of the release.
-            if self.children or self in self.host.offspring:
+            if self.final:
+                self._spawn(self._conclude(*self.final))
+            elif self.children or self in self.host.offspring:
                 self._spawn(self._settle())
             else:
                 self._end("cancelled", "")
         elif self.stalled:
             self.stalled = False
             quiet = Stalled(f"no data for {format_duration(self.plan.stall_after or 0)}")
+            self._foresee(quiet)
             self._spawn(self._after(quiet))
         else:
+            self._foresee(error)
             self._spawn(self._after(error))
+
+    def _foresee(self, error: BaseException | None) -> None:
+        """Note an ending at once, so that an order during the cleanup does not undo it."""
+        if error is None and self.kind.info.finite:
+            self.final = "completed", RETURNED
+            return
+        error = error or Returned(RETURNED)
+        verdict = judge(self.plan.retry, error, self.failures + 1, self.host.rng)
+        self.final = ("failed", _gave_up(error, verdict)) if verdict.delay is None else None
+
+    async def _conclude(self, outcome: Outcome, reason: str) -> None:
+        """An order has overtaken its ending. It has completed only if its events are safe."""
+        await self._settle()
+        if outcome == "completed" and self.emitted is not None:
+            _, unsent = await asyncio.wait([self.emitted], timeout=LAST_EVENTS_WAIT)
+            if unsent:
+                return self._end("cancelled", "")
+        if outcome == "completed" and self.inbox is not None:
+            await self.inbox.acknowledge()
+        return self._end(outcome, reason)
 
     async def _settle(self) -> None:
         """End what the attempt left behind, so that the next one is alone and sees all of it."""
@@ -315,12 +346,12 @@ class Copy:
         if error is None and self.inbox is not None:
             await self.inbox.acknowledge()
         if left := self.host.offspring.get(self):
-            left.ending = _ending(error, finite=self.kind.info.finite)
+            left.ending = self.final or ("cancelled", summarise(error) if error else RETURNED)
         await self._settle()
         if error is None and self.kind.info.finite:
             await self.confirmed()
-            return self._end("completed", "its function returned")
-        error = error or Returned("its function returned")
+            return self._end("completed", RETURNED)
+        error = error or Returned(RETURNED)
         self.host.failed(error)
         self.failures = min(self.failures + 1, 2**31 - 1)
         verdict = judge(self.plan.retry, error, self.failures, self.host.rng)
@@ -334,7 +365,7 @@ class Copy:
             self.host.send(Hold(self.plan.budget, verdict.hold))
         if verdict.delay is None:
             log.error("%s: %s", verdict.why, summary if isinstance(error, Fatal) else detail)
-            return self._end("failed", f"{summary} ({verdict.why}); fix it, then `restart`")
+            return self._end("failed", _gave_up(error, verdict))
         reason = f"{summary}; attempt {self.failures + 1} in {format_duration(verdict.delay)}"
         log.warning("%s", reason)
         self._tell(_EVENTS.get(type(error), "error"), "retrying", reason)
@@ -361,11 +392,8 @@ class Copy:
         self.host.send(Ended(self.id, self.epoch, outcome, reason))
 
 
-def _ending(error: BaseException | None, *, finite: bool) -> tuple[Outcome, str]:
-    if error is None:
-        return "completed" if finite else "cancelled", "its function returned"
-    fatal = any(isinstance(each, Fatal) for each in causes(error))
-    return "failed" if fatal else "cancelled", summarise(error)
+def _gave_up(error: BaseException, verdict: Verdict) -> str:
+    return f"{summarise(error)} ({verdict.why}); fix it, then `restart`"
 
 
 def _error_of(task: asyncio.Task[None]) -> BaseException | None:

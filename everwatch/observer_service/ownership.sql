@@ -36,7 +36,7 @@ WITH me AS (
             SELECT id FROM everwatch.observers
             WHERE id = u.id AND (owner IS NULL OR u.epoch IS NOT NULL) FOR NO KEY UPDATE SKIP LOCKED
         ) free
-    WHERE o.id = free.id AND o.wanted = 'run' AND o.kind = ANY(me.kinds)
+    WHERE o.id = free.id AND o.wanted = 'run' AND o.ending IS NULL AND o.kind = ANY(me.kinds)
       AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
                ELSE o.owner = me.id AND o.epoch = u.epoch END
       AND o.pool IS NOT DISTINCT FROM me.pool

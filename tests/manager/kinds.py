@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from everwatch import observer
+from everwatch import Fatal, observer
 from tests.harness.kinds import journaled
 
 
@@ -23,3 +23,24 @@ async def lingerer(ctx, params: Lingerer):
             while not params.until.exists():
                 await asyncio.sleep(0.05)
             await ctx.commit({"last": "word"})
+
+
+class Finisher(BaseModel):
+    fatal: bool
+
+
+@observer("finisher", finite=True)
+async def finisher(ctx, params: Finisher):
+    """Ends at once, but leaves a task that holds up the news until it is cancelled again."""
+
+    async def linger():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.Event().wait()
+
+    with journaled(ctx):
+        child = asyncio.create_task(linger())
+        await asyncio.wait([child], timeout=0)
+        if params.fatal:
+            raise Fatal("broken for good")

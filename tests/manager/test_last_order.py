@@ -51,6 +51,19 @@ async def test_a_pause_and_a_resume_do_not_rerun_what_has_ended(api):
     assert [len(api.journal.starts(name)) for name in ("job", "bomb")] == [2, 1]
 
 
+async def test_an_ending_holds_when_a_pause_overtakes_the_news_of_it(api):
+    client, fatal = api.client, {"job": False, "bomb": True}
+    await client.apply(
+        [{"name": name, "kind": "finisher", "params": {"fatal": fatal[name]}} for name in fatal]
+    )
+    await eventually(lambda: sum(run.end is not None for run in api.journal.starts()) == 2)
+    await client.pause(*fatal)
+    await shows(api, job="paused", bomb="paused")
+    await client.resume(*fatal)
+    assert await statuses(api) == {"job": "completed", "bomb": "failed"}
+    assert "broken for good" in (await client.show("bomb")).reason
+
+
 async def test_a_stopping_name_takes_every_order_and_starts_after_the_old_copy(api, tmp_path):
     client, gate = api.client, tmp_path / "gate"
     all_names = ["applied", "changed", "heir", "paused", "rolled", "stopped"]
