@@ -16,6 +16,10 @@ MAX_STATE_BYTES = 256 * 2**20
 MAX_KEY_LENGTH = 500
 # An inbox event is parked when this many attempts have failed on it.
 PARK_AFTER = 5
+# The start of each state key that counts the failures of a flow's deadline.
+FAILED_DEADLINE = "failed-deadline/"
+# Of the traceback that is kept with it.
+DEADLINE_ERROR_LENGTH = 4000
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 load_value = msgspec.json.decode

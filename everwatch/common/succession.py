@@ -7,8 +7,9 @@ it: it takes orders like any other, but gets no ticket until the old copy has go
 from collections.abc import Mapping, Sequence
 
 from everwatch.common import lifecycle
-from everwatch.common.database import Connection, statements
+from everwatch.common.database import Connection, columns, statements
 from everwatch.common.dispatch import Ticket, new_ticket
+from everwatch.common.events import FAILED_DEADLINE
 
 SQL = statements(__file__)
 
@@ -19,9 +20,12 @@ async def replace(connection: Connection, ids: Sequence[int]) -> dict[str, int]:
 
 
 async def restore(connection: Connection, heirs: Mapping[int, int]) -> None:
-    """Give each new observer the state of a stopped one, as soon as that can commit no more."""
+    """Give each new observer the state of a stopped one, as soon as that can commit no more.
+
+    Parked deadlines are tried afresh, since the inbox that shows them may stay behind.
+    """
     if heirs:
-        await connection.execute(SQL["restore"], list(heirs), list(heirs.values()))
+        await connection.execute(SQL["restore"], *columns(heirs.items(), 2), FAILED_DEADLINE)
 
 
 async def hand_over(connection: Connection, gone: Sequence[int] | None = None) -> list[Ticket]:

@@ -10,7 +10,7 @@ WITH heirs AS (
 )
 INSERT INTO everwatch.state (observer, key, value)
 SELECT h.heir, s.key, s.value FROM heirs h JOIN everwatch.state s ON s.observer = h.id
-WHERE NOT h.later
+WHERE NOT h.later AND NOT starts_with(s.key, $3)
 
 -- name: free
 SELECT id, follows, inherits FROM everwatch.observers o

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,18 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from everwatch.common.events import dump_value, load_value
+from everwatch.common.events import (
+    DEADLINE_ERROR_LENGTH,
+    FAILED_DEADLINE,
+    PARK_AFTER,
+    dump_value,
+    load_value,
+)
+from everwatch.common.masking import storable
 from everwatch.flows.machine import TIMEOUT, Machine
 from everwatch.flows.records import Flow, Refusal
 from everwatch.flows.schedule import Schedule
+from everwatch.observer_service.errors import Fatal, Fenced, RetryAfter
 
 if TYPE_CHECKING:
     from everwatch.common.events import Event
@@ -23,6 +32,8 @@ if TYPE_CHECKING:
 MAX_ID_LENGTH = 300
 MAX_REFUSALS = 20
 BATCH = 100
+# Seconds until a deadline that has failed once is tried again. Each further failure doubles them.
+FIRST_RETRY = 0.2
 
 React = Callable[["Change", Flow], None]
 
@@ -37,6 +48,7 @@ class Flows:
         self._ctx, self._react, self._clock = ctx, react, clock
         self._strays = f"flow/{machine.name}"
         self._prefix = f"{self._strays}/"
+        self._failed = f"{FAILED_DEADLINE}{machine.name}/"
         self._schedule = Schedule()
         self._sooner = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -106,6 +118,7 @@ class Flows:
 
     async def _store(self, change: Change, ack: Event | None) -> None:
         await self._ctx.commit(change._changes, change._events, ack)
+        change._stored = True
         earliest = self._schedule.earliest()
         for id, due in change._due.items():
             self._schedule.set(id, due)
@@ -124,9 +137,38 @@ class Flows:
                     async with asyncio.timeout(wait):
                         await self._sooner.wait()
                 continue
+            await self._fire(self._schedule.take(self._clock(), BATCH))
+
+    async def _fire(self, ids: list[str]) -> None:
+        """Fire deadlines in one commit. If that fails, each goes alone, to find the culprits."""
+        try:
             async with self.change() as change:
-                for id in self._schedule.take(change.now, BATCH):
+                for id in ids:
                     change.get(id)
+        except (Fatal, Fenced, RetryAfter):
+            raise
+        except Exception as error:
+            if change._stored:
+                raise
+            if len(ids) == 1:
+                await self._count_failure(ids[0], error)
+            else:
+                for id in ids:
+                    await self._fire([id])
+
+    async def _count_failure(self, id: str, error: Exception) -> None:
+        key, about = self._failed + id, f"the deadline of {self.machine.name} {id!r}"
+        detail = storable("".join(traceback.format_exception(error)), DEADLINE_ERROR_LENGTH)
+        async with self.change() as change:
+            failures = change.read(key, {}).get("failures", 0) + 1
+            record = {"machine": self.machine.name, "flow": id, "failures": failures}
+            change.set(key, record | {"error": detail})
+            if failures < PARK_AFTER:
+                change._due[id] = change.now + FIRST_RETRY * 2 ** (failures - 1)
+        if failures < PARK_AFTER:
+            self._ctx.log.warning("%s failed, and will be tried again: %r", about, error)
+        else:
+            self._ctx.log.error("%s is parked after %d failures: %s", about, failures, detail)
 
     def _ids(self) -> list[str]:
         prefix = self._prefix
@@ -139,7 +181,7 @@ class Change:
     def __init__(self, flows: Flows) -> None:
         self.now = flows._clock()
         self._flows = flows
-        self._open = True
+        self._open, self._stored = True, False
         self._changes: dict[str, Any] = {}
         self._events: list[tuple[str, Any]] = []
         self._callbacks: list[Callable[[], object]] = []
@@ -148,8 +190,9 @@ class Change:
     def get(self, id: str) -> Flow | None:
         """A flow as this change has it. A deadline or expiry that has passed takes effect first."""
         flow, machine = _flow(self.read(self._key(id))), self._flows.machine
-        if flow is None or flow.due is None or flow.due > self.now:
+        if flow is None or flow.due is None or flow.due > self.now or self._parked(id):
             return flow
+        self._forget_failures(id)
         if flow.state in machine.final:
             self._put(id, None)
         elif isinstance(moved := machine.accept(flow, TIMEOUT, {}, self.now), Flow):
@@ -217,8 +260,16 @@ class Change:
         self._check_open()
         self._callbacks.append(callback)
 
+    def _parked(self, id: str) -> bool:
+        return bool(self.read(self._flows._failed + id, {}).get("failures", 0) >= PARK_AFTER)
+
+    def _forget_failures(self, id: str) -> None:
+        if (key := self._flows._failed + id) in self._flows._ctx.state:
+            self.set(key, None)
+
     def _move(self, flow: Flow) -> None:
         self._put(flow.id, flow)
+        self._forget_failures(flow.id)
         if self._flows._react:
             self._flows._react(self, flow)
 

@@ -77,4 +77,4 @@ WITH told AS (
     UPDATE everwatch.observers SET error = (SELECT error FROM everwatch.observers WHERE id = $2)
     WHERE id = $1
 )
-UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2
+UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2 AND topic <> 'everwatch.deadline'

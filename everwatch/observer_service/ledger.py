@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from everwatch.common import outbox
+from everwatch.common import deadlines, outbox
 from everwatch.common.backbone import Backbone
 from everwatch.common.database import LONG, Connection, columns, statements
 from everwatch.common.dispatch import Dispatch
@@ -206,5 +206,6 @@ async def _write(connection: Connection, commits: list[Commit], most: int | None
     acks = [commit.ack for commit in commits if commit.ack is not None]
     if values or acks:
         await connection.execute(SQL["write"], *kept, *dropped, acks)
+        await deadlines.show(connection, values)
     events = [event for commit in commits for event in commit.events]
     return await outbox.add(connection, events, most) if events else Dispatch()

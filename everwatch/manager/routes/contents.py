@@ -5,10 +5,9 @@ from typing import Any
 from msgspec import Raw
 from pydantic import Field
 
-from everwatch.common import api, lifecycle, rows
+from everwatch.common import api, deadlines, lifecycle, rows
 from everwatch.common.api import Page, Replay, StateEdit
 from everwatch.common.database import Connection, statements
-from everwatch.common.dispatch import Dispatch
 from everwatch.common.events import MAX_STATE_BYTES, dump_changes
 from everwatch.common.spec import Strict
 from everwatch.manager import lookup
@@ -91,6 +90,7 @@ async def edit_state(manager: Manager, name: str, body: StateEdit) -> Any:
                 said = f"{name!r} is {row.status}, and only a state at rest can be edited"
                 raise Refusal(409, f"{said}; `everwatch pause --wait` it first")
         await connection.execute(SQL["edit_state"], id, list(changes), list(changes.values()))
+        await deadlines.show(connection, {(id, key): value for key, value in changes.items()})
         if await connection.fetchval(SQL["state_size"], id) > MAX_STATE_BYTES:
             raise Refusal(413, f"a state may take {MAX_STATE_BYTES // 2**20} MiB at most")
     async with manager.reads.connection() as connection:
@@ -110,11 +110,16 @@ async def inbox(manager: Manager, name: str, query: InboxQuery) -> Any:
 
 @routes.add("POST /v1/observers/{name}/inbox/replay", api.Replayed)
 async def replay(manager: Manager, name: str, body: Replay) -> Any:
-    """Put parked events back, at the end of its inbox."""
+    """Put parked events back, at the end of its inbox. A parked deadline restarts it."""
     async with manager.writes.transaction() as connection:
         id = await lookup.one(connection, name)
         locked = await rows.lock_ids(connection, [id])
-        count = await connection.fetchval(SQL["replay"], id, body.ids)
-    wakes = {row.owner: {id} for row in locked if row.owner is not None}
-    manager.publisher.dispatch(Dispatch(wakes=wakes))
+        count = await deadlines.replay(connection, id, body.ids)
+        # A running copy reads its state only as it starts.
+        stale = [row for row in locked if count and row.owner is not None]
+        orders = [(row, event) for row in stale if (event := lifecycle.order(row, "restart"))]
+        dispatch = await rows.store(connection, orders)
+        count += await connection.fetchval(SQL["replay"], id, body.ids)
+    dispatch.wakes = {row.owner: {id} for row in locked if row.owner is not None}
+    manager.publisher.dispatch(dispatch)
     return {"count": count}
