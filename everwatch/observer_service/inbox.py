@@ -59,7 +59,7 @@ class Inbox:
         call = copy.host.call(Fetch(next(copy.host.numbers), copy.id, copy.epoch, seq))
         answer = await copy.wait(asyncio.shield(call))
         copy.accept(answer)
-        return [row for row in answer.events if row[0] > seq]
+        return answer.events
 
     async def next(self, idle: float | None) -> Event | None:
         copy, context = self._copy, self._copy.context

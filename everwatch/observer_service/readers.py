@@ -25,7 +25,7 @@ NEAR, FAR = 3, 60
 class Readers:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: dict[int, tuple[Process, int]] = {}
+        self._waiting: dict[int, tuple[Process, int, int]] = {}
         self._due: set[int] = set()
         self.queue = Batcher(self._fetch, OBSERVERS)
         # How many observers a fetch asks for: fewer while their events do not fit in one.
@@ -34,8 +34,9 @@ class Readers:
         self._marks = deque([0] * FAR, maxlen=FAR)
         self._renewals = 0
 
-    def wait(self, observer: int, runner: Process, call: int) -> None:
-        self._waiting[observer] = (runner, call)
+    def wait(self, observer: int, runner: Process, call: int, after: int) -> None:
+        self.forget(observer)
+        self._waiting[observer] = (runner, call, after)
         self.wake([observer])
 
     def forget(self, observer: int) -> None:
@@ -69,17 +70,20 @@ class Readers:
         if not (asked := {id: self._waiting[id] for id in ready[: self._width]}):
             return
         limits = EVENTS, EVENT_BYTES, FETCH_BYTES
-        fetch = partial(self._database.fetch, SQL["fetch"], list(asked), *limits)
+        after = [seq for _, _, seq in asked.values()]
+        fetch = partial(self._database.fetch, SQL["fetch"], list(asked), *limits, after)
         rows = await persist("reading inboxes", fetch)
-        found: dict[int, list[tuple[int, Envelope]]] = {}
+        cut = sum(len(row["body"]) for row in rows) >= FETCH_BYTES
+        served = ready.index(rows[-1]["id"]) + 1 if cut else len(asked)
+        # A look behind an event is answered even if nothing is there.
+        found: dict[int, list[tuple[int, Envelope]]]
+        found = {id: [] for id in ready[:served] if asked[id][2]}
         for id, seq, *event in rows:
             found.setdefault(id, []).append((seq, Envelope(*event)))
         for id, events in found.items():
             if self._waiting.get(id) is asked[id]:
-                runner, call = self._waiting.pop(id)
+                runner, call, _ = self._waiting.pop(id)
                 runner.send(Answer(call, events=events))
-        cut = sum(len(row["body"]) for row in rows) >= FETCH_BYTES
-        served = ready.index(rows[-1]["id"]) + 1 if cut else len(asked)
         self._width = 2 * served if cut else min(2 * self._width, OBSERVERS)
         self.wake(ready[served:])
 

@@ -103,7 +103,7 @@ class Switchboard:
             case wire.Commit() | wire.Tried():
                 self._ledger.add(runner, message.epoch, message)
             case wire.Fetch():
-                wait = partial(self.readers.wait, message.id, runner, message.call)
+                wait = partial(self.readers.wait, message.id, runner, message.call, message.after)
                 self._ledger.after(message.id, wait)
             case wire.Told(id, epoch, event, status, reason):
                 slot.seq += 1

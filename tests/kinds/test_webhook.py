@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import hashlib
 import hmac
@@ -11,6 +12,7 @@ from everwatch import Fatal
 from everwatch.common.events import Envelope
 from everwatch.observer_service.builtin.web import HttpError
 from everwatch.testing import Trial
+from tests.harness import eventually
 
 
 def hook(site, params=None, **options):
@@ -109,6 +111,28 @@ async def test_events_tried_during_an_outage_are_tried_again_after_it(site):
         site.reply = refusing(site, 404)
         await trial.drained()
     assert [event.data for event in trial.parked] == ["bad"]
+
+
+async def test_a_fleet_looks_past_more_refused_events_than_one_fetch_holds(fleet, site):
+    async def reply(request):
+        return web.Response(status=200 if request.content_length < 1000 else 404)
+
+    async def parked():
+        return (await fleet.client.show("hook")).parked == 3
+
+    site.reply = reply
+    await asyncio.gather(fleet.manager(), fleet.service("a"))
+    options = {"subscribes": ["t"], "retry": {"intervals": [0.02]}}
+    await fleet.client.create("hook", "webhook", {"url": site.url()}, **options)
+    for _ in range(3):
+        await fleet.client.publish("t", "x" * 300_000)
+    await eventually(lambda: len(site.requests) > 12)
+    assert (await fleet.client.show("hook")).parked == 0
+    await fleet.client.publish("t", "good")
+    await eventually(parked)
+    await fleet.client.publish("t", "last")
+    await eventually(lambda: b'"last"' in site.requests[-1].body)
+    assert posted(site).count("good") == 1
 
 
 async def test_a_receiver_that_returns_between_two_requests_has_nothing_parked(site):
