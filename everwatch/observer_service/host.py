@@ -18,6 +18,8 @@ from everwatch.observer_service.wire import Answer, Call, Emit, Up
 # Unconfirmed bytes at which every `emit` waits, and what an event costs beside its body.
 EMIT_BUFFER = 4 * 2**20
 EMIT_OVERHEAD = 200
+# Smaller shares would wake thousands of emitters for an event or two each. They take turns instead.
+MOST_SHARES = 16
 
 
 class Host:
@@ -68,8 +70,8 @@ class Host:
 
     def full(self, source: str) -> bool:
         """Whether it holds its share of what is still free. So a flood leaves room for others."""
-        held = self._by_source.get(source, 0)
-        return held * (1 + len(self._queue)) >= EMIT_BUFFER - self._unconfirmed
+        shares = len(self._queue) + 1 if len(self._queue) < MOST_SHARES else MOST_SHARES
+        return self._by_source.get(source, 0) * shares >= EMIT_BUFFER - self._unconfirmed
 
     async def room(self, source: str) -> None:
         """Keeps its place until it gets room, since one large event can take all there is."""
