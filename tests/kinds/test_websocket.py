@@ -68,8 +68,8 @@ async def test_an_unanswered_ping_reconnects(site):
 async def test_a_slow_sink_is_not_taken_for_a_dead_server(site, monkeypatch):
     pings, room = [], asyncio.Event()
     site.reply = socket("1", autoping=False, heard=pings)
-    monkeypatch.setattr(Host, "full", True)
-    monkeypatch.setattr(Host, "room", lambda _: room.wait())
+    monkeypatch.setattr(Host, "full", lambda *_: True)
+    monkeypatch.setattr(Host, "room", lambda *_: room.wait())
     async with listen(site, {"ping_every": 0.2}) as trial:
         await trial.until(lambda: len(pings) >= 4)
         room.set()
