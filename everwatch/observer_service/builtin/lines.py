@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -35,12 +36,12 @@ class Lines:
         texts, whole = self.texts, "\n".join(self.texts)
         if ctx.mask(whole) != whole:
             texts = [ctx.mask(text) for text in texts]
-        data = [_Data(text, path) for text in texts]
+        data = list(map(_Data, texts, repeat(path)))
         for index in self.cut:
             data[index] = _Data(ctx.mask(self.texts[index], cut=True), path, True)
         # JSON escapes every line break, so one call encodes them all.
         encoded = msgspec.json.Encoder().encode_lines(data).split(b"\n")
-        return [(topic, Json(body)) for body in encoded[:-1]]
+        return list(zip(repeat(topic), map(Json, encoded[:-1])))
 
 
 def split(
