@@ -45,7 +45,8 @@ async def test_batches_use_the_index_after_a_small_table_has_grown(api):
     settings = Settings(database_url=api.database_url, broker_url=api.broker_url)
     connection = await Database(settings, "test", size=1).connect()
     await connection.execute(f"PREPARE store AS {rows.SQL['store']}")
-    explain = f"EXPLAIN (FORMAT JSON) EXECUTE store({'NULL, ' * 16}0)"
+    arrays = len((await connection.prepare(rows.SQL["store"])).get_parameters()) - 1
+    explain = f"EXPLAIN (FORMAT JSON) EXECUTE store({'NULL, ' * arrays}0)"
     await connection.fetchval(explain)
 
     await api.client.apply(tickers(2000, pool="idle", prefix="n"), allow_pending=True)
