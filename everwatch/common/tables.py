@@ -106,6 +106,8 @@ Table(
     column("note", Text, "''"),
     column("cpu", Double, "0"),
     column("memory", BigInteger, "0"),
+    # How many more observers it could give a runner of their own.
+    column("spare_runners", Integer, "0"),
 )
 
 # As last registered. They outlive their services, so that an idle pool can take orders.

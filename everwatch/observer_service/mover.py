@@ -13,6 +13,7 @@ from everwatch.common.spec import KindInfo
 from everwatch.observer_service.permits import read_window
 from everwatch.observer_service.roster import Roster
 from everwatch.observer_service.slots import Slot
+from everwatch.observer_service.solos import Solos
 
 SQL = statements(__file__)
 
@@ -58,6 +59,24 @@ class Mover:
             patience = self._loop.time() + self._settings.term
             while self._loop.time() < patience and any(map(self._holds, leaving)):
                 await asyncio.sleep(PAUSE)
+
+    async def pass_on(self, solos: Solos) -> None:
+        """Send those that wait for a runner of their own to services with room for one."""
+        if not (solos.waiting and self._publisher.healthy):
+            return
+        spare = dict(map(tuple, await self._database.fetch(SQL["spare"], self._settings.pool)))
+        members = await upkeep.members(self._database, self._settings.pool) if spare else []
+        others = [member for member in members if member.id in spare and member.id != self._me]
+        leaving = []
+        for begin, _ in (each for runner in solos.waiting for each in runner.unsent.values()):
+            if not (others := [member for member in others if spare[member.id] > 0]):
+                break
+            if member := placement.emptiest(others, begin.kind):
+                member.load, spare[member.id] = member.load + 1, spare[member.id] - 1
+                slot = self._roster.slots[begin.id]
+                slot.leaving, slot.target = True, member.id
+                leaving.append(slot)
+        self._roster.cancel(leaving)
 
     def _holds(self, slot: Slot) -> bool:
         return self._roster.slots.get(slot.id) is slot

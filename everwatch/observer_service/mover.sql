@@ -11,3 +11,7 @@ UPDATE everwatch.observers SET target = NULL WHERE id = ANY (ARRAY(
     WHERE target IS NOT NULL AND owner IS NOT DISTINCT FROM $1 AND target <> ALL($2::bigint[])
     FOR UPDATE SKIP LOCKED
 ))
+
+-- name: spare
+SELECT id, spare_runners FROM everwatch.services
+WHERE live_name IS NOT NULL AND pool = $1 AND spare_runners > 0

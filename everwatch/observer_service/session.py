@@ -83,6 +83,9 @@ class Session:
         )
         for work in (witnesses.lease(), self._tick(), self._fence(), *(p.run() for p in parts)):
             tasks.create_task(work)
+        # Two ticks, so that the others have said what room the last round has left them.
+        pass_on = partial(self._mover.pass_on, crew.solos)
+        tasks.create_task(repeat("passing observers on", pass_on, 2 * settings.tick))
         self._moving = tasks.create_task(repeat("moving", self._mover.move, None, self._moves))
 
     def _trust_changed(self) -> None:
@@ -111,7 +114,7 @@ class Session:
         busy = arrived > BURST or waiting > 0 or roster.claims.delay > self._settings.tick
         ready = roster.intake.subscribed and self._accepting
         note = self._note()
-        return Condition(ready, self._leaving, busy, note, crew.cpu, crew.memory)
+        return Condition(ready, self._leaving, busy, note, crew.cpu, crew.memory, crew.solos.spare)
 
     def _news(self, news: News) -> None:
         self._mover.draining = news.draining or self._leaving

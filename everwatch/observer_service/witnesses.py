@@ -27,6 +27,7 @@ class Condition(NamedTuple):
     note: str
     cpu: float
     memory: int
+    spare_runners: int
 
 
 class News(NamedTuple):

@@ -8,7 +8,7 @@ SELECT pg_advisory_lock_shared($1, $2::bigint::int),
 UPDATE everwatch.services
 SET lease_until = now() + make_interval(secs => $2), renewed_at = now(), renewals = renewals + 1,
     on_broker = $3, ready = $4, draining = draining OR $5, busy = $6, note = $7,
-    cpu = $8, memory = $9
+    cpu = $8, memory = $9, spare_runners = $10
 WHERE id = $1 AND live_name IS NOT NULL
 RETURNING draining,
     EXISTS (

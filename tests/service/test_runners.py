@@ -91,7 +91,7 @@ async def test_killing_a_lone_runner_costs_no_attempt_unless_it_keeps_happening(
     await says(fleet, "own", "failed", "SIGKILL")
 
 
-async def test_isolated_observers_that_do_not_fit_wait_and_say_why(fleet):
+async def test_isolated_observers_that_do_not_fit_wait_or_move_and_say_why(fleet):
     _, a = await asyncio.gather(fleet.manager(), fleet.service("a", isolated_capacity=1))
     await fleet.client.create("first", "ticker", {}, isolation="process")
     await eventually(fleet.journal.running)
@@ -103,6 +103,9 @@ async def test_isolated_observers_that_do_not_fit_wait_and_say_why(fleet):
     await eventually(lambda: len(fleet.journal.starts("first")) == 2)
     await eventually(lambda: len(a.runners()) == 2)
     await throughout(lambda: fleet.journal.running().keys() == {"first"}, 1)
-    await fleet.client.stop("first", *(f"t{n}" for n in range(29)))
+    await fleet.service("b", isolated_capacity=1)
+    (moved,) = await eventually(lambda: fleet.journal.running("b"))
+    assert [service.running for service in await fleet.client.services()] == [30, 1]
+    await fleet.client.stop("first", *(f"t{n}" for n in range(29) if f"t{n}" != moved))
     await reaches(fleet, "t29", "processing")
-    await holds(fleet, 1)
+    await holds(fleet, len({moved, "t29"}))

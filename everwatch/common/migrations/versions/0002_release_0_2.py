@@ -26,6 +26,7 @@ def upgrade() -> None:
     )
     _orders()
     _events()
+    op.add_column("services", _required("spare_runners", sa.Integer(), "0"), schema=SCHEMA)
 
 
 def _orders() -> None:
