@@ -17,7 +17,7 @@ import psutil
 
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.units import format_duration
-from everwatch.observer_service import containment, environment
+from everwatch.observer_service import containment, environment, marks
 from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.lifeline import Lifeline, exit_notice
 from everwatch.observer_service.pipe import Pipe
@@ -41,6 +41,7 @@ class Process:
         self._pipe = Pipe(Up, self._received, self._pipe_closed)
         self.send, self.buffered = self._pipe.send, self._pipe.buffered
         self.solo = solo
+        self._family = marks.new_family()
         self.observers: set[int] = set()
         self.suspect_until = self.started_at = 0.0
         self.kills = 0
@@ -96,6 +97,8 @@ class Process:
                 await self._loop.connect_accepted_socket(lambda: self._pipe, near)
                 await self._await_hello(self._side)
             await exited.wait()
+            # Also those that have left its group must be gone before its observers start again.
+            await asyncio.to_thread(marks.sweep, self._family)
             self._collect_sample()
             return self.cause or containment.death(self._reap(), self._samples)
         finally:
@@ -126,6 +129,7 @@ class Process:
     ) -> subprocess.Popen[bytes]:
         ends = {"pipe": pipe.fileno(), "side": side.fileno(), "lifeline": lifeline.far.fileno()}
         config = self._settings.model_dump(mode="json", include=_CONFIG) | ends
+        config["family"] = self._family
         child = subprocess.Popen(
             # -P: a file in the working directory must not shadow a module of ours.
             [sys.executable, "-P", "-m", "everwatch.observer_service.runner", json.dumps(config)],

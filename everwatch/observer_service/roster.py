@@ -21,7 +21,7 @@ from everwatch.observer_service.locked import Locked
 from everwatch.observer_service.ownership import Claims, Ownership
 from everwatch.observer_service.process import Process
 from everwatch.observer_service.slots import Slot
-from everwatch.observer_service.wire import Begin, Cancel
+from everwatch.observer_service.wire import Begin, Cancel, Stuck
 
 CLAIMS, RELEASES = 1000, 2500
 STATE_BYTES = 16 * 2**20
@@ -213,13 +213,20 @@ class Roster:
         for runner, ids in by_runner.items():
             runner.send(Cancel(ids))
 
+    def evict(self, runner: Process, stuck: Stuck) -> None:
+        """Only its runner's death will end this attempt. Move the neighbours out first."""
+        if runner.cause is None:
+            fates = self._crew.condemn(runner, stuck)
+            self._fates |= fates
+            self.cancel([self.slots[id] for id, fate in fates.items() if fate.stack is None])
+
     def orphaned(self, fates: dict[int, Fate]) -> None:
         """Their runner is gone. Each restarts under a new epoch, which fences its old commits."""
         for id, fate in fates.items():
             slot = self.slots[id]
             slot.runner, slot.leaving = None, slot.leaving or fate.leave
             self._fates[id] = fate
-            self.ended(slot, reason=fate.reason if fate.leave else "")
+            self.ended(slot, fate.outcome, fate.reason if fate.leave else fate.ending)
 
     def ended(self, slot: Slot, outcome: Outcome = "cancelled", reason: str = "") -> None:
         """The copy is really gone."""

@@ -23,6 +23,7 @@ from everwatch.observer_service.host import Host
 from everwatch.observer_service.kinds import Kind
 from everwatch.observer_service.loading import load_kinds
 from everwatch.observer_service.pipe import Pipe
+from everwatch.observer_service.spawning import family
 from everwatch.observer_service.wire import (
     Answer,
     Begin,
@@ -107,6 +108,7 @@ def main() -> None:
     watchdog.obey_deadlines(side)
     watchdog.answer_samples(side)
     signals.reserve()
+    family.found(config["family"])
     adoption.install()
     recent = capture.install(config["log_level"], config["name"])
     kinds, error = {}, None

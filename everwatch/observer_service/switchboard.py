@@ -8,9 +8,7 @@ from everwatch.common.backbone import Backbone
 from everwatch.common.loops import Batcher, persist
 from everwatch.common.messages import Report
 from everwatch.common.settings import ServiceSettings
-from everwatch.common.units import format_duration
 from everwatch.observer_service import wire
-from everwatch.observer_service.containment import Cause
 from everwatch.observer_service.ledger import Ledger
 from everwatch.observer_service.permits import Permits
 from everwatch.observer_service.process import Process
@@ -111,8 +109,7 @@ class Switchboard:
             case wire.Acquire():
                 self._permits.ask(runner, message)
             case wire.Stuck():
-                what = f"ignored its cancellation for {format_duration(self._settings.stop_grace)}"
-                runner.kill(Cause(what, message.id, message.stack))
+                self.roster.evict(runner, message)
 
     async def _publish(self, batch: list[Emitted]) -> None:
         if events := [event for each in batch if not callable(each) for event in each[1].events]:

@@ -1,8 +1,15 @@
 """Kinds for the fault tests."""
 
 import asyncio
+import json
+import os
+import sys
+import threading
+import time
 
 from everwatch import Context, observer
+from tests.faults import daemon
+from tests.harness import journal
 from tests.harness.kinds import Ticker, journaled
 
 
@@ -16,3 +23,31 @@ async def sender(ctx: Context, params: Ticker) -> None:
             await ctx.emit("emitted", count)
             tick()
             await asyncio.sleep(params.every)
+
+
+@observer()
+async def threader(ctx: Context, params: Ticker) -> None:
+    """Its run is a thread's, which goes on for a while after it is told to stop."""
+    stop = threading.Event()
+
+    def work():
+        with journaled(ctx) as tick:
+            while not stop.wait(params.every):
+                tick()
+            time.sleep(params.cleanup)
+
+    try:
+        await asyncio.to_thread(work)
+    finally:
+        stop.set()
+
+
+@observer()
+async def spawner(ctx: Context, params: Ticker) -> None:
+    """Its run is a daemon's, which it does nothing to stop."""
+    service, path = os.environ[journal.SERVICE_VARIABLE], os.environ[journal.PATH_VARIABLE]
+    identity = {"name": ctx.name, "epoch": ctx.epoch, "attempt": ctx.attempt, "service": service}
+    arguments = (daemon.__file__, path, str(params.every), json.dumps(identity))
+    child = await asyncio.create_subprocess_exec(sys.executable, "-IS", *arguments, env={})
+    await child.wait()
+    await asyncio.Event().wait()

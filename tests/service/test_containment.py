@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -119,9 +120,13 @@ async def test_a_blocked_runner_and_its_children_die_with_the_supervisor(fleet, 
         fleet.manager(), fleet.service("a", imports=[KINDS], block_timeout="1h")
     )
     await fleet.client.create("bad", "spawns_and_blocks", {})
-    family = await eventually(
-        lambda: len(found := psutil.Process(service.pid).children(recursive=True)) == 2 and found
-    )
+
+    def runner_and_child():
+        found = psutil.Process(service.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            return [each.name() for each in found][1:] == ["sleep"] and found
+
+    family = await eventually(runner_and_child)
 
     await service.kill(alone=True) if fault == "kill" else service.freeze(alone=True)
 
