@@ -22,7 +22,8 @@ class Family:
         # In a runner, also what belongs to no attempt is of the family.
         self._whole = self._has_sweeper = False
         self._lock = threading.RLock()
-        self._worn: list[tuple[int | None, int | None]] = []
+        # For each spawn under way: the mark to put back, if we have changed it.
+        self._worn: list[int | None] = []
         self._scans: dict[asyncio.AbstractEventLoop, asyncio.Future[dict[int, list[int]]]] = {}
 
     def found(self, number: int) -> None:
@@ -35,21 +36,18 @@ class Family:
 
     def before_spawn(self, mark: int | None) -> None:
         self._lock.acquire()
-        self._worn.append((mark, None if mark is None else marks.put(mark)))
+        if (mark or self._whole) and not self._has_sweeper:
+            self._start_sweeper()
+        self._worn.append(None if mark is None else marks.put(mark))
 
     def after_spawn(self) -> None:
-        try:
-            mark, before = self._worn.pop()
-            if before is not None:
-                marks.put(before)
-            if (mark or self._whole) and not (self._has_sweeper or self._worn):
-                self._start_sweeper()
-        finally:
-            self._lock.release()
+        if (before := self._worn.pop()) is not None:
+            marks.put(before)
+        self._lock.release()
 
     def forked(self) -> None:
         """In the child, which keeps its mark."""
-        if self._worn and self._worn[-1][0]:
+        if self._worn and self._worn[-1] is not None:
             # With the handler of `everwatch run`, our SIGTERM would stop the parent instead.
             with suppress(ValueError):
                 signal.set_wakeup_fd(-1)
@@ -58,24 +56,20 @@ class Family:
         self.number, self._whole, self._has_sweeper = marks.new_family(), False, False
 
     def _start_sweeper(self) -> None:
-        notice = exit_notice(os.getpid())
-        self._has_sweeper = True
-        try:
-            subprocess.run(
-                [sys.executable, "-I", "-S", marks.__file__, str(notice), str(self.number)],
+        """If this fails, the caller's own process may still start, and the next tries again."""
+        self._has_sweeper, started = True, False
+        with suppress(OSError), os.fdopen(exit_notice(os.getpid())) as notice:
+            arguments = (marks.__file__, str(notice.fileno()), str(self.number))
+            started = not subprocess.call(
+                [sys.executable, "-I", "-S", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[notice],
+                pass_fds=[notice.fileno()],
                 cwd="/",
                 start_new_session=True,
-                check=True,
             )
-        except (OSError, subprocess.CalledProcessError):
-            # The caller's own process has started, and the next one will try again.
-            self._has_sweeper = False
-        finally:
-            os.close(notice)
+        self._has_sweeper = started
 
     async def members(self, mark: int) -> list[int]:
         """Attempts that end together share one look through the machine's processes."""
