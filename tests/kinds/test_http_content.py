@@ -180,6 +180,19 @@ async def test_the_state_of_the_first_release_is_a_baseline(site, params, page, 
     assert trial.data()[-1]["diff"].count("\n-") == 1
 
 
+async def test_a_page_that_the_first_release_saw_without_its_cookie_has_not_changed(site):
+    async def reply(request):
+        if request.path == "/":
+            return web.Response(status=302, headers={"Set-Cookie": "a=b", "Location": "/page"})
+        return web.Response(text=request.headers.get("Cookie", "none"))
+
+    site.reply = reply
+    state = {"content": {"url": site.url(), "digest": hashlib.sha256(b"none").hexdigest()}}
+    async with poll(site, state=state) as trial:
+        await trial.until(lambda: "rhythm" in trial.state)
+    assert trial.events == []
+
+
 def validated(request, text):
     """A page whose validator never changes."""
     status = 304 if "If-None-Match" in request.headers else 200

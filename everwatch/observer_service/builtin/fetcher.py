@@ -27,6 +27,8 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes
     redirected: bool
+    # Whether a redirect on the way set a cookie.
+    cookies: bool
     # Whether the observer's own headers reached the server that answered.
     trusted: bool
 
@@ -83,7 +85,9 @@ class Fetcher:
                 location = response.headers.get("Location")
                 if response.status not in (301, 302, 303, 307, 308) or location is None:
                     body = await self._read(response)
-                    return Reply(response.status, response.headers, body, hop > 0, trusted)
+                    return Reply(
+                        response.status, response.headers, body, hop > 0, bool(cookies), trusted
+                    )
             cookies.keep(url, response.headers.getall("Set-Cookie", ()))
             before, url = url, url.join(web.parse(location))
             trusted = trusted and web.trusts(before, url)

@@ -166,9 +166,10 @@ class _Content(_Page):
         self._view = self._fingerprint({"select", "text", "ignore", "headers", "proxy"})
 
     async def poll(self) -> None:
-        reply, last = await self._fetcher.fetch(), self._baseline()
-        if reply.status == 304 and last.get("digest") and "unmatched" not in last:
+        reply = await self._fetcher.fetch()
+        if reply.status == 304 and "content" in self._ctx.state:
             return await self._conclude(_Outcome())
+        last = self._baseline(reply)
         if not 200 <= reply.status < 300:
             absent = reply.status in (404, 410) and not last
             changes = self._seen(last, {"view": self._view, "digest": None}) if absent else {}
@@ -182,11 +183,13 @@ class _Content(_Page):
         await self._conclude(outcome)
         return self._fetcher.stored(reply, changed=outcome.event is not None)
 
-    def _baseline(self) -> dict[str, Any]:
-        """The last record, if made in the same way. One with no `view` is of a whole body."""
+    def _baseline(self, reply: Reply) -> dict[str, Any]:
+        """The last record, if it was made in the same way."""
         last = self._last()
-        same = last["view"] == self._view if "view" in last else not self._params.narrowed
-        return last if same else {}
+        if "view" in last:
+            return last if last["view"] == self._view else {}
+        # A record from 0.1 is of a whole body, fetched with no cookies.
+        return {} if self._params.narrowed or reply.cookies else last
 
     def _compare(self, reply: Reply, last: dict[str, Any]) -> _Outcome:
         params = self._params

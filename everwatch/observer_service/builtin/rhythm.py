@@ -48,11 +48,12 @@ class Rhythm:
     `settings` stands for the observer's parameters. New ones begin a new rhythm.
     """
 
-    __slots__ = ("_beat", "_ctx", "_every", "_jitter", "_origin", "_settings")
+    __slots__ = ("_beat", "_ctx", "_every", "_jitter", "_origin", "_settings", "_stored")
 
     def __init__(self, ctx: Context, every: float, jitter: float, settings: str) -> None:
         self._ctx, self._every, self._jitter, self._settings = ctx, every, jitter, settings
         self._origin, self._beat = 0.0, 0
+        self._stored = False
 
     async def join(self) -> None:
         """Wait for this attempt's first poll."""
@@ -69,6 +70,9 @@ class Rhythm:
 
     def changes(self) -> dict[str, Any]:
         """What to commit with the outcome of a poll that has succeeded."""
+        if self._stored and self._every < LONG_INTERVAL:
+            return {}
+        self._stored = True
         kept = {"settings": self._settings, "origin": self._origin}
         if self._every >= LONG_INTERVAL:
             kept["next"] = self._following()

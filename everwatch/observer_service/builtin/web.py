@@ -91,6 +91,9 @@ class Cookies:
     def __init__(self) -> None:
         self._jar: aiohttp.CookieJar | None = None
 
+    def __bool__(self) -> bool:
+        return self._jar is not None
+
     def keep(self, url: URL, set_cookie: Sequence[str]) -> None:
         if set_cookie:
             import aiohttp
