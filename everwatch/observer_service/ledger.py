@@ -1,6 +1,7 @@
 """Commits and attempt counts, in order, with all that have arrived in one transaction."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
@@ -32,6 +33,8 @@ class Entry(Struct):
     epoch: int
     runner: Process
     at: float
+    # Counts up. The row keeps the last that was stored, which makes a retry harmless.
+    number: int
 
     @property
     def id(self) -> int:
@@ -50,7 +53,8 @@ class Retry(Struct):
 
 
 Item = Entry | After | Retry
-Copies = set[tuple[int, int]]
+# By observer and epoch: the number up to which its entries are stored.
+Stored = dict[tuple[int, int], int]
 
 
 def _weigh(entry: Item) -> int:
@@ -65,7 +69,7 @@ class Ledger:
         self._me, self._backbone, self._woken = me, backbone, woken
         self._loop = asyncio.get_running_loop()
         self.queue: Batcher[Item] = Batcher(self._take, BATCH_BYTES, _weigh)
-        self._batch = 0
+        self._numbers = itertools.count(1)
         self._tried: dict[int, Entry] = {}
         # By observer whose row is locked: everything of its that waits, in order.
         self.held: dict[int, list[Entry | After]] = {}
@@ -75,7 +79,7 @@ class Ledger:
         self.withheld: list[tuple[Process, Answer]] | None = None
 
     def add(self, runner: Process, epoch: int, message: Commit | Tried) -> None:
-        entry = Entry(message, epoch, runner, self._loop.time())
+        entry = Entry(message, epoch, runner, self._loop.time(), next(self._numbers))
         if isinstance(message, Tried):
             # A crash loop during an outage must not fill the queue.
             queued = self._tried.get(message.id)
@@ -135,7 +139,6 @@ class Ledger:
                 self.held[item.id].append(item) if item.id in self.held else item.call()
 
     async def _commit(self, entries: Sequence[Entry], most: int | None) -> None:
-        self._batch += 1
         free = [entry for entry in entries if entry.id not in self.held] if self.held else entries
         store = partial(self._store, free, most)
         stored, locked, dispatch = await persist("committing", store, unless=TooWide)
@@ -146,12 +149,13 @@ class Ledger:
         self._woken(dispatch.wakes.pop(self._me, set()))
         self._backbone.publisher.dispatch(dispatch)
 
-    def _answer(self, entries: Sequence[Entry], stored: Copies) -> None:
+    def _answer(self, entries: Sequence[Entry], stored: Stored) -> None:
         for entry in entries:
             if self.held and entry.id in self.held:
                 self.held[entry.id].append(entry)
             elif isinstance(commit := entry.message, Commit):
-                answer = Answer(commit.call, fenced=(commit.id, entry.epoch) not in stored)
+                fenced = entry.number > stored.get((commit.id, entry.epoch), 0)
+                answer = Answer(commit.call, fenced=fenced)
                 if commit.events:
                     self._added = True
                     self._backbone.relay.outbox.ring()
@@ -162,37 +166,37 @@ class Ledger:
 
     async def _store(
         self, entries: Sequence[Entry], most: int | None
-    ) -> tuple[Copies, set[int], Dispatch]:
-        """Returns the copies whose entries are stored, and the observers whose rows are locked."""
+    ) -> tuple[Stored, set[int], Dispatch]:
+        """Returns how far each copy is stored, and the observers whose rows are locked."""
         locked: set[int] = set()
         if not entries:
-            return set(), locked, Dispatch()
-        copies = {(entry.message.id, entry.epoch): False for entry in entries}
-        for entry in entries:
-            if isinstance(entry.message, Commit) and entry.message.changes:
-                copies[entry.message.id, entry.epoch] = True
-        asked = columns(sorted((*copy, stateful) for copy, stateful in copies.items()), 3)
+            return {}, locked, Dispatch()
+        last = {(entry.id, entry.epoch): entry.number for entry in entries}
+        stateful = {e.id for e in entries if isinstance(e.message, Commit) and e.message.changes}
+        asked = columns(sorted((*copy, n, copy[0] in stateful) for copy, n in last.items()), 4)
         async with self._backbone.database.transaction(LONG) as connection:
-            fence = await connection.fetch(SQL["fence"], self._me, self._batch, *asked)
-            stored = {(id, epoch) for id, epoch in fence}
-            current = [entry for entry in entries if (entry.message.id, entry.epoch) in stored]
-            commits = [entry.message for entry in current if isinstance(entry.message, Commit)]
+            fence = await connection.fetch(SQL["fence"], self._me, *asked)
+            before = {(id, epoch): number for id, epoch, number in fence}
+            current = [entry for entry in entries if (entry.id, entry.epoch) in before]
+            new = [entry for entry in current if entry.number > before[entry.id, entry.epoch]]
+            commits = [entry.message for entry in new if isinstance(entry.message, Commit)]
             dispatch = await _write(connection, commits, most)
-            await self._count(connection, current)
-            if missing := [id for id, _ in copies.keys() - stored]:
-                rest = await connection.fetch(SQL["passed_over"], self._me, self._batch, missing)
-                stored |= {(id, epoch) for id, epoch, repeated in rest if repeated}
-                left = copies.keys() - stored
-                locked = {id for id, epoch, _ in rest if (id, epoch) in left}
+            await self._count(connection, current, before)
+            stored = {copy: last[copy] for copy in before}
+            if left := last.keys() - before.keys():
+                rest = await connection.fetch(SQL["passed_over"], self._me, [id for id, _ in left])
+                stored |= {(id, epoch): n for id, epoch, n, _ in rest if (id, epoch) in left}
+                locked = {id for id, epoch, _, ours in rest if ours and (id, epoch) in left}
         return stored, locked, dispatch
 
-    async def _count(self, connection: Connection, entries: list[Entry]) -> None:
+    async def _count(self, connection: Connection, entries: list[Entry], before: Stored) -> None:
+        """A count is written also on a retry, since a later one may have taken its entry."""
         now, latest = self._loop.time(), {}
         for entry in entries:
             if isinstance(tried := entry.message, Tried):
                 wait = None if tried.wait is None else tried.wait - (now - entry.at)
                 latest[tried.id] = (tried.id, tried.attempt, wait, tried.error)
-                if tried.event is not None:
+                if tried.event is not None and entry.number > before[entry.id, entry.epoch]:
                     failed = (tried.id, tried.event, tried.error, PARK_AFTER)
                     await connection.execute(SQL["event_failed"], *failed)
         if latest:

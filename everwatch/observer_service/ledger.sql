@@ -1,17 +1,20 @@
 -- name: fence
--- Locks the rows of the copies that are still current and have not had this batch already.
-UPDATE everwatch.observers o SET commit_seq = $2, stateful = o.stateful OR u.stateful
-FROM unnest($3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, stateful), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+-- Locks the rows of the copies that are still current, notes the number of each one's last entry,
+-- and returns the number up to which they were stored before.
+UPDATE everwatch.observers o
+SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful
+FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, number, stateful),
+LATERAL (
+    SELECT id, commit_seq FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
 ) free
-WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1 AND o.commit_seq < $2
-RETURNING o.id, o.epoch
+WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
+RETURNING o.id, o.epoch, free.commit_seq
 
 -- name: passed_over
--- Of the copies that the fence left out, those that are not stale. Either an earlier try stored
--- this batch, though its reply was lost, or else the row was locked.
-SELECT id, epoch, commit_seq >= $2 FROM everwatch.observers
-WHERE id = ANY($3::bigint[]) AND last_owner = $1 AND (commit_seq >= $2 OR owner IS NOT NULL)
+-- Of the rows that the fence left out: how far they are stored, and whether they are still ours,
+-- and so were locked. The lock may even be that of an earlier try, which is yet to commit.
+SELECT id, epoch, commit_seq, owner IS NOT NULL FROM everwatch.observers
+WHERE id = ANY($2::bigint[]) AND last_owner = $1
 
 -- name: write
 WITH kept AS (

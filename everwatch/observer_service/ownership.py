@@ -117,7 +117,11 @@ class Ownership:
             found, locked = await rows.lock_free(connection, ended)
             for row in found:
                 slot, outcome, reason = ended[row.id]
-                if (row.owner, row.epoch) != (self._me, slot.epoch):
+                if row.owner != self._me:
+                    continue
+                if row.epoch != slot.epoch:
+                    # A claim of ours has landed late, and the next one will find it.
+                    staying.add(row.id)
                     continue
                 stay_in = None if slot.leaving else self._settings.pool
                 why = reason or f"handed on by service {self._settings.name}"

@@ -18,7 +18,7 @@ from tests.harness.nodes import ROOT
 
 ONE_LINK = "faults/test_links.py::test_one_bad_link_restarts_nothing_and_a_stop_still_arrives"
 
-FENCE = " AND o.owner IS NOT DISTINCT FROM $1 AND o.commit_seq < $2\nRETURNING o.id,"
+FENCE = " AND o.owner IS NOT DISTINCT FROM $1\nRETURNING o.id,"
 
 
 class Mutation(NamedTuple):

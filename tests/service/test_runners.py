@@ -63,8 +63,8 @@ async def test_a_runner_that_hangs_in_its_imports_is_noticed(fleet, tmp_path):
     await fleet.client.create("x", "ticker", {}, isolation="process")
     starting = await fleet.service("b", imports=imports, import_timeout=8, wait=False)
 
-    await says(fleet, "x", "created", "importing took more than 8s")
-    assert "gated.py, line 2" in (await fleet.client.services())[0].reason
+    await says(fleet, "x", "created", f"importing took more than 8s ({imports[0]}, line 2)")
+    await eventually(lambda: fleet.sql("SELECT FROM services WHERE note LIKE '%importing took%'"))
     await eventually(lambda: "importing took more than 8s" in starting.output())
     await all_gone(starting.family())
     shut.unlink()
