@@ -157,7 +157,7 @@ Table(
     column("burials", Integer, "0"),
     column("isolated", Boolean, "false"),
     column("stateful", Boolean, "false"),
-    # The last batch of commits that was applied in this epoch.
+    # The number of the last commit that was stored in this epoch.
     column("commit_seq", BigInteger, "0"),
     # The trace of the last order, for the start that follows epoch `trace_epoch`.
     Column("trace", Text),
