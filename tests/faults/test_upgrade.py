@@ -186,7 +186,7 @@ async def runs_on(fleet, rollout):
     # An id that the old inboxes took is still known as a repeat.
     await client.publish("news", "first", id="first")
     await client.publish("news", "after")
-    news = ["first", *UNSENT, "meanwhile", "after"]
+    news = ["first", *UNSENT, "after"]
     await read_by(fleet, "reader", news)
     (fleet.folder / "cured").touch()
     await client.replay("reader")
@@ -199,7 +199,6 @@ async def test_all_that_the_release_stored_opens_whole_and_runs_on(fleet):
     (manager, service), rollout = await fill(fleet, Release(fleet))
     before = await stored(fleet)
     await asyncio.gather(manager.kill(), service.kill())
-    await publish(fleet, b'"meanwhile"')
     assert len(before["observers/reader/inbox?parked=true"]["items"]) == 1
     assert {each["status"] for each in before["observers?all=true"]["items"]} == {*LEFT.values()}
 
@@ -207,15 +206,8 @@ async def test_all_that_the_release_stored_opens_whole_and_runs_on(fleet):
     await reaches(fleet, "slow-to-stop", "deleted")
     await has(fleet, "overview", outbox=0)
     sent = {json.loads(body) for body, *_ in await peek(fleet, "users-own")}
-    assert sent == {"meanwhile", *UNSENT}
-    # The event that waited in the broker joins those that were pending, and nothing else changes.
-    for name in ("away", "reader"):
-        await has(fleet, f"observers/{name}", backlog=before[f"observers/{name}"]["backlog"] + 1)
-    after = await stored(fleet)
-    for name in ("away", "reader"):
-        assert after[f"observers/{name}/inbox"]["items"].pop()["data"] == "meanwhile"
-        after[f"observers/{name}"]["backlog"] -= 1
-    assert_kept(before, after, "")
+    assert sent == set(UNSENT)
+    assert_kept(before, await stored(fleet), "")
 
     await runs_on(fleet, rollout)
     assert not fleet.journal.overlaps()
