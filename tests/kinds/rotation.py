@@ -68,6 +68,23 @@ def copytruncate(log, count):
     os.truncate(log, 0)
 
 
+def _shift_inside(log, count):
+    for number in range(count, 0, -1):
+        log.with_suffix(f".{number}.log").rename(log.with_suffix(f".{number + 1}.log"))
+        yield
+
+
+def extension(log, count):
+    yield from _shift_inside(log, count)
+    yield from _move(log, f"{log.stem}.1.log")
+
+
+def extension_and_copytruncate(log, count):
+    yield from _shift_inside(log, count)
+    yield from _write(log.with_suffix(".1.log"), log.read_bytes())
+    os.truncate(log, 0)
+
+
 def rsync(log, count):
     shutil.copy(log, aside := log.with_name(f".{log.name}.{count}"))
     yield
@@ -82,5 +99,7 @@ WAYS = [
     dated_and_compressed,
     counted,
     copytruncate,
+    extension,
+    extension_and_copytruncate,
     rsync,
 ]

@@ -89,7 +89,7 @@ async def test_every_line_once(log, way, seed):
                 rotations += 1
                 if way in (rotation.numbered, rotation.dated) and rng.random() < 0.5:
                     await write(1)
-                if way is not rotation.copytruncate:
+                if "copytruncate" not in way.__name__:
                     os.close(writer)
                     writer = os.open(log, flags)
             else:
@@ -182,6 +182,30 @@ async def test_files_that_begin_alike(log, way):
         append(log, f"id,name\n{count + 2},a\n".encode())
     async with follow(log, state=state) as trial:
         await reads(trial, "1,a", "id,name", "2,a", "id,name", "3,a", "id,name", "4,a")
+
+
+@pytest.mark.parametrize("way", [rotation.numbered, rotation.compressed])
+async def test_files_that_are_all_the_same(log, way):
+    log.write_text("tick\n")
+    state = await state_after(log, "tick")
+    # Open, so that no later file can be given its inode.
+    with log.open():
+        for count in range(3):
+            list(way(log, count))
+            append(log, b"tick\n")
+    append(log, b"end\n")
+    async with follow(log, state=state) as trial:
+        await reads(trial, "tick", "tick", "tick", "end")
+
+
+async def test_a_copy_over_the_last_one_while_the_log_seems_empty(log):
+    log.touch()
+    log.with_name("app.log.1").write_text("history\n")
+    async with follow(log, {"every": 0.2}) as trial:
+        await trial.until(lambda: trial.state)
+        await asyncio.sleep(0.05)
+        log.with_name("app.log.1").write_text("one\n")
+        await reads(trial, "one")
 
 
 async def test_written_compressed_and_deleted_between_two_looks(log):
@@ -349,6 +373,21 @@ async def test_a_glob_that_matches_the_rotated_files_too(log, way):
             written.append(str(count + 1))
             append(log, f"{count + 1}\n".encode())
         await shipper.finish(written)
+
+
+async def test_workers_whose_logs_look_rotated(log):
+    workers = [log, log.with_name("app-1.log"), log.with_name("app-1-2.log")]
+    for worker in workers:
+        worker.write_text("started\n")
+    state = await state_after(log.with_name("*.log"), *["started"] * 3)
+    for count in range(2):
+        for worker in workers:
+            list(rotation.compressed(worker, count))
+            append(worker, f"{worker.name}\n".encode())
+    async with follow(log.with_name("*.log"), state=state) as trial:
+        await trial.until(lambda: len(trial.events) >= 6)
+    expected = [{"line": worker.name, "path": str(worker)} for worker in workers] * 2
+    assert sorted(trial.data(), key=str) == sorted(expected, key=str)
 
 
 async def test_more_files_than_descriptors(log):

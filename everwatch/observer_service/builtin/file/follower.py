@@ -91,12 +91,10 @@ class Follower:
         scene = self.scene
         scene.wanted = wanted = self.matches()
         scene.listings.expire()
-        for name in sorted(wanted - self.logs.keys(), key=lambda name: (len(name), name)):
-            if not self.is_glob or self._stands_alone(name, wanted):
-                self.logs[name] = log = Log(scene, name)
-                log.since, log.from_end = self.since, self.from_end
-        logs = [log for log in self.logs.values() if log.view(log.look()) != log.surveyed]
-        steady = self._match(logs) if logs else True
+        self._add(wanted)
+        steady = self._match([x for x in self.logs.values() if x.view(x.look()) != x.surveyed])
+        # Only now is it known which names are another log's peers.
+        steady &= self._match(self._add(wanted))
         for log in [log for log in self.logs.values() if not log.tracks]:
             if log.name not in wanted:
                 self.logs.pop(log.name).close()
@@ -107,17 +105,25 @@ class Follower:
             self._warned.pop(self._path, None)
         return steady
 
-    def _stands_alone(self, path: str, wanted: set[str]) -> bool:
+    def _add(self, wanted: set[str]) -> list[Log]:
+        added = []
+        for name in sorted(wanted - self.logs.keys(), key=lambda name: (len(name), name)):
+            if not self.is_glob or self._stands_alone(name):
+                self.logs[name] = log = Log(self.scene, name)
+                log.since, log.from_end = self.since, self.from_end
+                added.append(log)
+        return added
+
+    def _stands_alone(self, path: str) -> bool:
         """Whether a glob's match is a log, and not a rotated file of another one."""
         folder, name = os.path.split(path)
-        for origin, sure in names.origins(name).items():
-            other = os.path.join(folder, origin)
-            if sure and (other in self.logs or (other in wanted and os.path.isfile(other))):
-                return False
-        return os.path.isfile(path)
+        others = (self.logs.get(os.path.join(folder, origin)) for origin in names.origins(name))
+        return all(path in other.peers for other in others if other) and os.path.isfile(path)
 
     def _match(self, logs: list[Log]) -> bool:
         """Names shift between listing and opening, so a listing counts only if it is repeated."""
+        if not logs:
+            return True
         scene, views = self.scene, {}
         self._batch.touched.update(logs)
         steady = self._each(logs, Log.resolve)

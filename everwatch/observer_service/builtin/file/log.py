@@ -59,13 +59,17 @@ class Log:
         self.by_order = False
         #: Files that may be copies in the making.
         self.undecided: set[Identity] = set()
+        #: Matches of the glob, such as app-2.log beside app.log, that are logs of their own.
+        self.peers: set[str] = set()
         #: What `view` gave at the last survey that was finished.
         self.surveyed: object = None
         self._files: dict[str, Source] = {}
         self._origins = self._find_origins()
-        # Since the last survey: the track that was renamed away, and whether any has vanished.
+        # Since the last survey: the track that lost the name, and whether any has vanished.
         self._renamed: Track | None = None
         self._broken = False
+        # Another log has the file that this one's name leads to.
+        self._shared = False
 
     @property
     def missing(self) -> bool:
@@ -89,9 +93,13 @@ class Log:
 
     def view(self, found: dict[str, os.stat_result]) -> object:
         """Whatever calls for a survey when it changes."""
+        live = found.get(self.name)
         watched = [s for s in found.values() if identify(s) in self.undecided]
-        if self.name in found and any(status.st_size for status in watched):
-            watched.append(found[self.name])
+        if live and (self._shared or any(status.st_size for status in watched)):
+            watched.append(live)
+        elif not (live and live.st_size):
+            # An empty file does not show that it was filled, copied and truncated.
+            watched = [*found.values()]
         return inodes(found), {(s.st_ino, s.st_size, s.st_ctime_ns) for s in watched}
 
     def resolve(self) -> None:
@@ -139,19 +147,8 @@ class Log:
 
     def adopt(self) -> None:
         """Start a track for each file that no track has."""
-        live, undecided, new = self._files.get(self.name), set(), []
-        for source in self._unclaimed():
-            peer = source.path in self._scene.wanted and not self._is_rotated(source.path)
-            if peer and self.since:
-                continue
-            if self._is_history(source):
-                self._ignore(source)
-            elif not source.reaches(1) or (live and self._is_copy(source, live)):
-                undecided.add(source.identity)
-            elif self._is_rotated(source.path):
-                new.append(source)
-            elif not peer:
-                self._ignore(source)
+        live = self._files.get(self.name)
+        new, undecided = self._sort_out(live)
         current = next((t for t in self.tracks if live and t.claim == live.identity), None)
         if live and current and not current.lies_in(live):
             raise Moved
@@ -159,12 +156,11 @@ class Log:
             self.report("it was rotated more often than files are kept")
         for source in new:
             self._start(source, rotated=True)
+        self._shared = bool(live and not current and live.identity in self._scene.taken)
         if current and new:
             current.number = self._number()
-        elif live and not current and live.identity not in self._scene.taken:
+        elif live and not (current or self._shared):
             self._start(live, rotated=False)
-        elif live and not current:
-            undecided.add(live.identity)
         self.tracks.sort(key=lambda track: (not track.at.rotated, track.number))
         self._scene.taken |= undecided
         self.undecided, self.since, self.from_end = undecided, None, False
@@ -187,6 +183,26 @@ class Log:
         track.at.sealed = copy.status().st_size
         track.attach(copy)
         return self._release(source)
+
+    def _sort_out(self, live: Source | None) -> tuple[list[Source], set[Identity]]:
+        """Of the files beside the log that no track has, those to read and those to wait on."""
+        new, undecided, self.peers = [], set(), set()
+        for source in self._unclaimed():
+            rotated = self._is_rotated(source.path)
+            peer = source.path in self._scene.wanted and not rotated
+            if peer and self.since:
+                self.peers.add(source.path)
+            elif self._is_history(source):
+                self._ignore(source)
+            elif not source.reaches(1) or (live and self._is_copy(source, live)):
+                undecided.add(source.identity)
+            elif rotated:
+                new.append(source)
+            elif peer:
+                self.peers.add(source.path)
+            else:
+                self._ignore(source)
+        return new, undecided
 
     def _find_origins(self) -> set[tuple[str, str]]:
         folder, name = os.path.split(self.real)
@@ -214,7 +230,9 @@ class Log:
         return bool(original and original.read(0, HEAD).startswith(source.read(0, HEAD)))
 
     def _check(self, track: Track, source: Source | None) -> None:
-        own = track.source
+        own, live = track.source, self._files.get(self.name)
+        if not track.at.rotated and not (live and track.is_own(live)):
+            self._renamed = track
         if source and track.blank and source.packed and source.path != track.path:
             source = None
         if source and track.is_own(source) and track.lies_in(source):
@@ -227,7 +245,6 @@ class Log:
         elif own:
             # It may have been written to and compressed since the last look.
             track.at.head = track.at.head or own.head()
-            self._renamed = self._renamed if track.at.rotated else track
 
     def _place(self, track: Track, path: str) -> None:
         folder = os.path.dirname(path)
@@ -236,8 +253,6 @@ class Log:
 
     def _claim(self, track: Track, source: Source) -> None:
         at, own, rotated = track.at, track.source, source.path != self.name
-        if rotated and not at.rotated and track.is_own(source):
-            self._renamed = track
         track.note(source)
         at.rotated, at.done = rotated, at.done and rotated
         at.head = at.head or source.head()
@@ -264,6 +279,7 @@ class Log:
                 track.note(source)
                 track.at.rotated = True
                 self._place(track, source.path)
+                self._scene.taken.add(source.identity)
                 source.close()
                 raise Moved
             source.close()
@@ -337,6 +353,8 @@ class Log:
         """Whether the name is surely of a rotated file, or like one that a file here was given."""
         origins = names.origins(os.path.basename(path))
         if any(origins.get(name) for _, name in self._origins):
+            return True
+        if path in self._scene.wanted and names.is_numbered(path):
             return True
         moved = (t.path for t in self.tracks if t.at.rotated and not t.at.ignored)
         return names.shape(path) in map(names.shape, moved)

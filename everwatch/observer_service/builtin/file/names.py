@@ -29,6 +29,11 @@ def shape(path: str) -> str:
     return re.sub(r"\d+", "0", unpacked(path))
 
 
+def is_numbered(path: str) -> bool:
+    """Like app.1.log, which logrotate's `extension` gives."""
+    return bool(re.search(r"\.\d{1,3}\.[A-Za-z]\w*$", unpacked(path)))
+
+
 @lru_cache(2**14)
 def origins(name: str) -> Mapping[str, bool]:
     """The names that this one may have been rotated from, each with whether that is sure."""
