@@ -6,7 +6,7 @@ from time import monotonic
 
 from benchmarks import usage
 from benchmarks.authoring import one_service, sink
-from everwatch.common.spec import Spec
+from everwatch.common.model.spec import Spec
 from tests.harness import eventually
 
 FILES = 1000

@@ -8,7 +8,7 @@ from time import monotonic
 
 from benchmarks.rig import TERM, entries, names
 from everwatch import EverwatchError
-from everwatch.cli.waiting import passing
+from everwatch.cli.client.waiting import passing
 
 AWAY = TERM + 1
 SERVICES = "SELECT count(*) AS lives, count(*) FILTER (WHERE status = 'dead') AS dead FROM services"

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from everwatch.cli.client import Client, Refused, Unfinished, Unreachable
-    from everwatch.common.errors import EverwatchError
-    from everwatch.common.events import Event
-    from everwatch.observer_service.context import Context
-    from everwatch.observer_service.errors import Fatal, Fenced, RetryAfter
-    from everwatch.observer_service.kinds import observer, retry
+    from everwatch.cli.client.client import Client, Refused, Unfinished, Unreachable
+    from everwatch.common.model.events import Event
+    from everwatch.common.util.errors import EverwatchError
+    from everwatch.observer_service.api.context import Context
+    from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
+    from everwatch.observer_service.api.kinds import observer, retry
 
 __all__ = [
     "Client",
@@ -28,18 +28,18 @@ __all__ = [
 
 # Imported on first use: a runner needs no HTTP client, and the CLI no runner.
 _HOMES = {
-    "Client": "cli.client",
-    "Context": "observer_service.context",
-    "Event": "common.events",
-    "EverwatchError": "common.errors",
-    "Fatal": "observer_service.errors",
-    "Fenced": "observer_service.errors",
-    "Refused": "cli.client",
-    "RetryAfter": "observer_service.errors",
-    "Unfinished": "cli.client",
-    "Unreachable": "cli.client",
-    "observer": "observer_service.kinds",
-    "retry": "observer_service.kinds",
+    "Client": "cli.client.client",
+    "Context": "observer_service.api.context",
+    "Event": "common.model.events",
+    "EverwatchError": "common.util.errors",
+    "Fatal": "observer_service.api.errors",
+    "Fenced": "observer_service.api.errors",
+    "Refused": "cli.client.client",
+    "RetryAfter": "observer_service.api.errors",
+    "Unfinished": "cli.client.client",
+    "Unreachable": "cli.client.client",
+    "observer": "observer_service.api.kinds",
+    "retry": "observer_service.api.kinds",
 }
 
 if not TYPE_CHECKING:

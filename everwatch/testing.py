@@ -18,17 +18,18 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
-from everwatch.common.errors import EverwatchError
-from everwatch.common.events import Envelope, Event, dump_changes, dump_value, load_value
-from everwatch.common.logs import render
-from everwatch.common.spec import Spec
-from everwatch.common.topics import check_topic, matches
-from everwatch.observer_service import builtin, wire
-from everwatch.observer_service.copy import current, log
-from everwatch.observer_service.errors import RetryAfter, Returned, Stalled
-from everwatch.observer_service.kinds import Body, Kind, registry
-from everwatch.observer_service.retry import causes
-from everwatch.observer_service.standalone import Standalone, find_kind
+from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
+from everwatch.common.model.spec import Spec
+from everwatch.common.model.topics import check_topic, matches
+from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.logs import render
+from everwatch.observer_service import builtin
+from everwatch.observer_service.api.errors import RetryAfter, Returned, Stalled
+from everwatch.observer_service.api.kinds import Body, Kind, registry
+from everwatch.observer_service.api.retry import causes
+from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.runtime.copy import current, log
+from everwatch.observer_service.runtime.standalone import Standalone, find_kind
 
 __all__ = ["Trial", "connect"]
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from everwatch.cli.client.errors import Faults, Unreachable
 from everwatch.cli.commands import events, fleet, foreground, manifests, observers, orders, servers
-from everwatch.cli.errors import Faults, Unreachable
-from everwatch.common.errors import EverwatchError, Mismatch, first_of
+from everwatch.common.util.errors import EverwatchError, Mismatch, first_of
 
 REFUSED, UNREACHABLE = 1, 3
 _MOST_FAULTS = 200
@@ -108,7 +108,7 @@ def main() -> None:
 
 def _fail(code: int, *messages: str) -> None:
     from everwatch.cli.output import note
-    from everwatch.common.masking import hide, storable
+    from everwatch.common.util.masking import hide, storable
 
     # Masking a very short token would blot out ordinary words.
     if len(token := os.environ.get("EVERWATCH_TOKEN", "").strip()) >= 8:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from everwatch.common.logs import printable
+from everwatch.common.util.logs import printable
 
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f]")
 _WIDEST_COLUMN = 60

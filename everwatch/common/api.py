@@ -5,8 +5,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from everwatch.common.lifecycle import Status, Verb
-from everwatch.common.spec import (
+from everwatch.common.model.lifecycle import Status, Verb
+from everwatch.common.model.spec import (
     MAX_ENTRIES,
     Entry,
     KindInfo,
@@ -18,8 +18,8 @@ from everwatch.common.spec import (
     Word,
     check_json,
 )
-from everwatch.common.topics import check_topic
-from everwatch.common.units import Duration, parse_rate
+from everwatch.common.model.topics import check_topic
+from everwatch.common.util.units import Duration, parse_rate
 
 T = TypeVar("T")
 Names = Annotated[list[Name], Field(max_length=MAX_ENTRIES)]

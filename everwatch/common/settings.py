@@ -10,9 +10,9 @@ from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validato
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 from yarl import URL
 
-from everwatch.common.errors import EverwatchError, nearest
-from everwatch.common.spec import Word
-from everwatch.common.units import Duration
+from everwatch.common.model.spec import Word
+from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.common.util.units import Duration
 
 
 def _check_url(url: SecretStr, *schemes: str) -> SecretStr:

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from msgspec.structs import replace
 from pydantic import TypeAdapter, ValidationError
 
-from everwatch.common.units import Duration
+from everwatch.common.util.units import Duration
 from everwatch.flows.records import Data, Entry, Flow, Position
 
 TIMEOUT = "timeout"

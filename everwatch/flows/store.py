@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from everwatch.common.events import (
+from everwatch.common.model.events import (
     DEADLINE_ERROR_LENGTH,
     FAILED_DEADLINE,
     PARK_AFTER,
     dump_value,
     load_value,
 )
-from everwatch.common.masking import storable
+from everwatch.common.util.masking import storable
 from everwatch.flows.machine import TIMEOUT, Machine
 from everwatch.flows.records import Flow, Refusal
 from everwatch.flows.schedule import Schedule
-from everwatch.observer_service.errors import Fatal, Fenced, RetryAfter
+from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
 
 if TYPE_CHECKING:
-    from everwatch.common.events import Event
-    from everwatch.observer_service.context import Context
+    from everwatch.common.model.events import Event
+    from everwatch.observer_service.api.context import Context
 
 MAX_ID_LENGTH = 300
 MAX_REFUSALS = 20

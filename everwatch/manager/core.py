@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from everwatch.common.api import Overview, Service
-from everwatch.common.backbone import Backbone
-from everwatch.common.broker import Link
-from everwatch.common.database import LOCK_ORDERS, LONG, Database
-from everwatch.common.errors import Unavailable
-from everwatch.common.installation import Installation
-from everwatch.common.loops import Bell
+from everwatch.common.fleet.duties import Duties
+from everwatch.common.fleet.installation import Installation
+from everwatch.common.postgres.database import LOCK_ORDERS, LONG, Database
+from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ManagerSettings
-from everwatch.manager import fleet
-from everwatch.manager.catalog import Catalog
-from everwatch.manager.changes import Changes
-from everwatch.manager.statuses import Statuses
+from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.loops import Bell
+from everwatch.manager.jobs.statuses import Statuses
+from everwatch.manager.store import fleet
+from everwatch.manager.store.catalog import Catalog
+from everwatch.manager.store.changes import Changes
 
 
 class Manager:
@@ -25,8 +25,8 @@ class Manager:
         self.reads = Database(settings, "manager reads", size=4, scans=True)
         self.installation = Installation(settings, self.writes)
         self.probe = Link(self.installation.dial, "probe")
-        self.backbone = Backbone(self.installation, [self.writes, self.reads], self.probe)
-        self.publisher = self.backbone.publisher
+        self.duties = Duties(self.installation, [self.writes, self.reads], self.probe)
+        self.publisher = self.duties.publisher
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)
         self.rollouts = Bell()
@@ -45,7 +45,7 @@ class Manager:
         if changes.subscribed:
             # So that an event published after our reply arrives. Upkeep makes good a failure.
             with suppress(Unavailable):
-                await self.backbone.router.bind()
+                await self.duties.router.bind()
 
     async def services(self, *, all: bool = False) -> list[Service]:
         return await fleet.services(self.reads, all=all)

@@ -12,14 +12,14 @@ from functools import partial
 import uvicorn
 import uvloop
 
-from everwatch.common import logs
-from everwatch.common.broker import Link
-from everwatch.common.errors import EverwatchError
+from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ManagerSettings
-from everwatch.common.tracing import tracer
-from everwatch.manager import reports, retention, saga
-from everwatch.manager.app import build
+from everwatch.common.util import logs
+from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.tracing import tracer
 from everwatch.manager.core import Manager
+from everwatch.manager.http.app import build
+from everwatch.manager.jobs import reports, retention, rollout_runner
 
 GRACE = 5
 
@@ -93,9 +93,9 @@ async def _work(manager: Manager) -> None:
     gc.set_threshold(50_000, 20, 20)
     states = Link(manager.installation.dial, "reports", partial(reports.consume, manager))
     async with asyncio.TaskGroup() as tasks:
-        for part in (manager.backbone, manager.probe, manager.statuses, states):
+        for part in (manager.duties, manager.probe, manager.statuses, states):
             tasks.create_task(part.run())
-        tasks.create_task(saga.run(manager))
+        tasks.create_task(rollout_runner.run(manager))
         tasks.create_task(retention.run(manager))
         # Starts that are dispatched before the first connection would wait for upkeep.
         for _ in range(50):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from everwatch.common.loops import chunks
+from everwatch.common.util.loops import chunks
 
 T = TypeVar("T")
 PIECE = 1000

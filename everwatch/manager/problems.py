@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
 from everwatch.common.api import FieldError, Problem
-from everwatch.common.errors import EverwatchError, nearest
-from everwatch.common.masking import storable
+from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.common.util.masking import storable
 
 MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from everwatch.common.tracing import tracer
+from everwatch.common.util.tracing import tracer
 
 # What the rows of this call store, in the form that `tracing.mark_start` reads.
 current: ContextVar[str | None] = ContextVar("trace", default=None)

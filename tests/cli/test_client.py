@@ -6,9 +6,9 @@ import json
 import pytest
 
 from everwatch import Refused, Unreachable
-from everwatch.cli.client import Unfinished
-from everwatch.cli.transport import Transport
-from everwatch.common.spec import Entry
+from everwatch.cli.client.client import Unfinished
+from everwatch.cli.client.transport import Transport
+from everwatch.common.model.spec import Entry
 from tests.harness.kinds import Ticker
 
 
@@ -29,7 +29,7 @@ async def test_creates_lists_and_waits(fleet, monkeypatch):
     assert (await client.diff((await client.export()).model_dump())).unchanged == 5
     assert (await client.budgets())["slow"].rate == "1/s"
 
-    monkeypatch.setattr("everwatch.cli.client.PAGE", 2)
+    monkeypatch.setattr("everwatch.cli.client.client.PAGE", 2)
     assert [one.name for one in await client.list()] == [odd, *names]
     assert [one.name for one in await client.list("a=b+c &d")] == names
     async with Transport(fleet.url, fleet.token) as http:

@@ -19,7 +19,7 @@ from everwatch.cli.manifests.values import Shape
 from everwatch.cli.manifests.writing import write_yaml
 from everwatch.cli.manifests.yaml_file import parse_yaml
 from everwatch.common.api import FieldError, Kind
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 
 class Node(BaseModel):

@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from everwatch import Client, EverwatchError, Refused, Unreachable
+from everwatch.cli.client.transport import locate
 from everwatch.cli.local.discovery import announce
 from everwatch.cli.local.ports import LOOPBACK, Port
 from everwatch.cli.main import app
-from everwatch.cli.transport import locate
 from tests.harness.nodes import EVERWATCH, ROOT, environment
 
 TOKEN = "a-token-that-must-not-show"

@@ -32,36 +32,36 @@ class Mutation(NamedTuple):
 MUTATIONS = (
     Mutation(
         "the second witness, in the owner's term",
-        "observer_service/trust.py",
+        "observer_service/supervisor/lease/trust.py",
         "max(self._until.values())",
         'self._until["postgres"]',
         ONE_LINK,
     ),
     Mutation(
         "the second witness, in a burial",
-        "common/burial.py",
+        "common/fleet/burial.py",
         "if await self._stop_queue_gone(service):",
         "if True:",
         "faults/test_chaos.py::test_a_random_mix_of_faults_and_orders_breaks_no_promise",
     ),
     Mutation(
         "the epoch check on commits",
-        "observer_service/ledger.sql",
+        "observer_service/supervisor/requests/commits.sql",
         # The caller also compares the returned epoch with the copy's own.
         f" AND o.epoch = u.epoch{FENCE} o.epoch",
         f"{FENCE} u.epoch",
-        "service/test_state.py::test_a_stale_copy_is_fenced",
+        "observer_service/supervisor/test_state.py::test_a_stale_copy_is_fenced",
     ),
     Mutation(
         "the epoch check on orders",
-        "observer_service/roster.py",
+        "observer_service/reconciler.py",
         " and slot.epoch <= epoch",
         "",
         "faults/test_orders.py::test_old_messages_in_any_order_change_nothing",
     ),
     Mutation(
         "the ticket check",
-        "observer_service/ownership.sql",
+        "observer_service/supervisor/ownership/claims.sql",
         "o.owner IS NULL AND o.ticket = u.ticket",
         "o.owner IS NULL",
         "faults/test_orders.py::test_a_stale_start_message_takes_no_slot",

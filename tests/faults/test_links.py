@@ -10,13 +10,13 @@ from itertools import product
 import pytest
 
 from everwatch.cli.local.ports import LOOPBACK
-from everwatch.common.broker import Connection
-from everwatch.common.database import Database
-from everwatch.common.errors import Unavailable
+from everwatch.common.postgres.database import Database
+from everwatch.common.rabbitmq.connection import Connection
 from everwatch.common.settings import Settings
-from everwatch.observer_service.intake import Delivery
-from everwatch.observer_service.ledger import Entry
-from everwatch.observer_service.slots import Slot
+from everwatch.common.util.errors import Unavailable
+from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.ownership.start_queue import Delivery
+from everwatch.observer_service.supervisor.requests.commits import Queued
 from tests.faults.support import (
     all_tick,
     fails_over,
@@ -164,7 +164,7 @@ async def test_a_service_comes_back_from_one_lapse_after_another(fleet):
     assert "Traceback" not in a.output()
 
 
-@pytest.mark.parametrize("record", [Slot, Delivery, Entry])
+@pytest.mark.parametrize("record", [Slot, Delivery, Queued])
 def test_what_a_lapsed_session_leaves_can_be_collected(record):
     """Each of these refers back to the session that holds it."""
     session = type("Session", (), {})()

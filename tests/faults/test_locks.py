@@ -75,7 +75,7 @@ async def test_a_failover_and_a_drain_go_past_a_locked_row(fleet):
 @pytest.mark.parametrize("kind", ["ticker", "emits"])
 async def test_claims_voids_and_placing_go_past_a_locked_row(fleet, kind):
     """The first service that gets the messages has `ticker`, and lacks `emits`."""
-    imports = ["tests.service.kinds"]
+    imports = ["tests.observer_service.supervisor.kinds"]
     _, gone = await asyncio.gather(fleet.manager(), fleet.service("gone", imports=imports))
     await gone.terminate()
     await fleet.client.apply(tickers(3, kind=kind), allow_pending=True)

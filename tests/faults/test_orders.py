@@ -10,9 +10,9 @@ import aio_pika
 import asyncpg
 import pytest
 
-from everwatch.cli.errors import Unreachable
-from everwatch.common import messages
-from everwatch.common.messages import Report, Signal, Start
+from everwatch.cli.client.errors import Unreachable
+from everwatch.common.model import messages
+from everwatch.common.model.messages import Report, Signal, Start
 from tests.faults.support import all_tick, populate, replaced, runs_exactly, service, undisturbed
 from tests.harness import eventually
 from tests.harness.checks import reaches, tickers

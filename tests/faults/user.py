@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from everwatch import Refused
-from everwatch.cli.errors import Unreachable
+from everwatch.cli.client.errors import Unreachable
 
 # Each has a runner of its own.
 LONE = ("o1", "o2", "o3", "o4")

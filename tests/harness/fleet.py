@@ -12,7 +12,7 @@ import asyncpg
 
 import everwatch
 from everwatch.cli.local.ports import LOOPBACK, Port
-from everwatch.common.topology import Names
+from everwatch.common.rabbitmq.topology import Names
 from tests.harness import journal
 from tests.harness.nodes import EVERWATCH, Node, environment
 from tests.harness.proxy import Proxy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from everwatch.cli.client import Refused
+from everwatch.cli.client.client import Refused
 
 
 def tickers(count, prefix="t", note="", **fields):

@@ -7,7 +7,7 @@ import sys
 import aiohttp
 
 from everwatch.common import api as models
-from everwatch.manager import views
+from everwatch.manager.operations import views
 from tests.manager.support import count, refused, tickers
 
 PLANTED = "hunter2-planted"

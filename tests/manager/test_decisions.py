@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from everwatch.common.api import Service
-from everwatch.common.units import Duration
-from everwatch.manager.drafts import same
-from everwatch.manager.fleet import why_waiting
-from everwatch.manager.parameters import Checker
+from everwatch.common.util.units import Duration
+from everwatch.manager.planning.drafts import same
+from everwatch.manager.planning.parameters import Checker
+from everwatch.manager.store.fleet import why_waiting
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
-from everwatch.common.events import Envelope
-from everwatch.manager import tail
-from everwatch.manager.drafts import masked
+from everwatch.common.model.events import Envelope
+from everwatch.manager.http import tail
+from everwatch.manager.planning.drafts import masked
 
 
 @pytest.mark.parametrize("password", ["ab/cd", "a#b", "x?y=", "plain", "a@b", 'q\\"r'])

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from everwatch.cli.client import Unfinished
+from everwatch.cli.client.client import Unfinished
 from tests.harness import eventually
 from tests.manager.support import names, refused, statuses, tickers
 

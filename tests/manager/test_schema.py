@@ -4,8 +4,8 @@ import asyncpg
 from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from everwatch.common import rows, tables
-from everwatch.common.database import Database
+from everwatch.common.postgres import observers, tables
+from everwatch.common.postgres.database import Database
 from everwatch.common.settings import Settings
 from tests.harness.fleet import Fleet
 from tests.manager.support import tickers
@@ -44,8 +44,8 @@ async def test_batches_use_the_index_after_a_small_table_has_grown(api):
     await api.sql("ANALYZE")
     settings = Settings(database_url=api.database_url, broker_url=api.broker_url)
     connection = await Database(settings, "test", size=1).connect()
-    await connection.execute(f"PREPARE store AS {rows.SQL['store']}")
-    arrays = len((await connection.prepare(rows.SQL["store"])).get_parameters()) - 1
+    await connection.execute(f"PREPARE store AS {observers.SQL['store']}")
+    arrays = len((await connection.prepare(observers.SQL["store"])).get_parameters()) - 1
     explain = f"EXPLAIN (FORMAT JSON) EXECUTE store({'NULL, ' * arrays}0)"
     await connection.fetchval(explain)
 

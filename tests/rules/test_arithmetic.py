@@ -5,11 +5,14 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everwatch.common import placement, topics
-from everwatch.common.placement import Member
-from everwatch.common.router import binding_keys
-from everwatch.observer_service.budget import TRANSIT, Window
-from everwatch.observer_service.intake import MAX_PREFETCH, must_resubscribe
+from everwatch.common.fleet.inbox_router import binding_keys
+from everwatch.common.model import placement, topics
+from everwatch.common.model.placement import Member
+from everwatch.observer_service.supervisor.ownership.start_queue import (
+    MAX_PREFETCH,
+    must_resubscribe,
+)
+from everwatch.observer_service.supervisor.requests.rate_window import TRANSIT, Window
 
 VALID_FOR = 0.1
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
-from everwatch.common import lifecycle
-from everwatch.common.lifecycle import Row
-from everwatch.common.messages import Report
+from everwatch.common.model import lifecycle
+from everwatch.common.model.lifecycle import Row
+from everwatch.common.model.messages import Report
 
 TERM = 5.0
 NEW = Row(

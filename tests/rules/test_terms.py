@@ -4,9 +4,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from everwatch.common.broker import heartbeat_for
-from everwatch.common.burial import postgres_witness_gone
-from everwatch.observer_service.trust import Trust
+from everwatch.common.fleet.burial import postgres_witness_gone
+from everwatch.common.rabbitmq.connection import heartbeat_for
+from everwatch.observer_service.supervisor.lease.trust import Trust
 
 TERM = 5.0
 witnesses = st.sampled_from(["postgres", "broker"])

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 if TYPE_CHECKING:
-    from everwatch.cli.client import Client
+    from everwatch.cli.client.client import Client
 
 # However short the wait, the order itself gets time to be stored.
 _LEAST_PATIENCE = 5.0
@@ -31,7 +31,7 @@ def address() -> tuple[str | None, str | None]:
 
 
 def connect(timeout: float | None = None) -> "Client":
-    from everwatch.cli.client import Client
+    from everwatch.cli.client.client import Client
 
     if timeout is None:
         return Client(*address())

@@ -6,10 +6,10 @@ from typer import Argument, BadParameter, Option
 
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import connect
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 if TYPE_CHECKING:
-    from everwatch.common.events import Event
+    from everwatch.common.model.events import Event
 
 _RECONNECT_AFTER = 1.0
 
@@ -50,7 +50,7 @@ async def tail(
     from contextlib import aclosing
 
     from everwatch.cli import output as out
-    from everwatch.cli.waiting import passing
+    from everwatch.cli.client.waiting import passing
 
     shown, listening, begun = 0, False, False
 

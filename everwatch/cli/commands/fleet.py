@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import connect
-from everwatch.common.errors import EverwatchError, nearest
+from everwatch.common.util.errors import EverwatchError, nearest
 
 if TYPE_CHECKING:
     from everwatch.common.api import Kind, PoolSummary, Service

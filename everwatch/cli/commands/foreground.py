@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from everwatch.cli.commands import options as o
-from everwatch.common.errors import EverwatchError, nearest
+from everwatch.common.util.errors import EverwatchError, nearest
 
 
 def run(
@@ -23,9 +23,9 @@ def run(
     """Run one observer here, with no servers."""
     from everwatch.cli.commands.assignments import parameters
     from everwatch.cli.manifests.values import Shape
-    from everwatch.observer_service import signals
-    from everwatch.observer_service.foreground import run_foreground
-    from everwatch.observer_service.loading import load_kinds
+    from everwatch.observer_service.runner.loading import load_kinds
+    from everwatch.observer_service.runtime import signals
+    from everwatch.observer_service.runtime.foreground import run_foreground
 
     given = parameters(params, param)
     signals.reserve()

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter, Exit, Option
 
+from everwatch.cli.client.errors import Refused
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import connect
-from everwatch.cli.errors import Refused
 
 if TYPE_CHECKING:
-    from everwatch.cli.client import Client
+    from everwatch.cli.client.client import Client
     from everwatch.common.api import Applied
 
 # A list, because a second -f that silently replaced the first would have its observers pruned.

@@ -30,7 +30,7 @@ async def list_(
 ) -> None:
     """List observers."""
     from everwatch.cli import output as out
-    from everwatch.cli.transport import PAGE, Transport
+    from everwatch.cli.client.transport import PAGE, Transport
 
     # Plain JSON, not the client's models: loading and filling those would double the time.
     query = {"selector": o.selector_of(selector), "status": status, "kind": kind, "q": search}
@@ -114,7 +114,7 @@ async def logs(
     import asyncio
 
     from everwatch.cli import output as out
-    from everwatch.cli.waiting import poll
+    from everwatch.cli.client.waiting import poll
 
     async with connect() as client:
         page = await client.logs(name)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 
 class Format(StrEnum):
@@ -19,8 +19,8 @@ def _names_in(path: str, **query: Any) -> list[str]:
 
     import msgspec
 
+    from everwatch.cli.client.transport import Transport
     from everwatch.cli.commands.connection import address
-    from everwatch.cli.transport import Transport
 
     async def fetch() -> bytes:
         async with Transport(*address(), timeout=2.0) as http:
@@ -45,7 +45,7 @@ def service_names() -> list[str]:
 
 
 def seconds(text: str) -> float:
-    from everwatch.common.units import parse_duration
+    from everwatch.common.util.units import parse_duration
 
     try:
         return float(str(parse_duration(text)))

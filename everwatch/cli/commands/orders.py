@@ -10,7 +10,7 @@ from everwatch.cli.commands.connection import connect
 
 if TYPE_CHECKING:
     from everwatch.common.api import Ordered
-    from everwatch.common.lifecycle import Verb
+    from everwatch.common.model.lifecycle import Verb
 
 Names = Annotated[
     list[str] | None,

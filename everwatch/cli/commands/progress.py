@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from everwatch.cli.client import Client
-from everwatch.cli.errors import Unfinished
+from everwatch.cli.client.client import Client
+from everwatch.cli.client.errors import Unfinished
+from everwatch.cli.client.waiting import poll
 from everwatch.cli.output import cause
-from everwatch.cli.waiting import poll
 from everwatch.common import api
 
 DEFAULT_TIMEOUT = 60.0

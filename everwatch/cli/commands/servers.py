@@ -64,14 +64,14 @@ def service(
         imports=imports or None,
     )
 
-    from everwatch.observer_service.main import run
+    from everwatch.observer_service.supervisor.main import run
 
     run(settings)
 
 
 async def reconfigure(config: Config = None) -> None:
     """Give a stopped installation the broker, prefix and term in these settings."""
-    from everwatch.common import installation
+    from everwatch.common.fleet import installation
     from everwatch.common.settings import Settings
 
     await installation.reconfigure(Settings.load(config))

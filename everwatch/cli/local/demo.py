@@ -4,11 +4,11 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from everwatch.cli.client import Client, Unfinished
+from everwatch.cli.client.client import Client, Unfinished
 from everwatch.cli.local.feed import Feed
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.stack import SERVICES, Stack
-from everwatch.common.spec import Entry
+from everwatch.common.model.spec import Entry
 
 SELECTOR = "demo=prices"
 COINS = ("btc", "eth", "sol", "xrp", "ada", "dot", "ltc", "bch", "xlm", "uni", "atom", "link")

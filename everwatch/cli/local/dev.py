@@ -12,7 +12,7 @@ from everwatch.cli.local.demo import start_demo, start_feed
 from everwatch.cli.local.discovery import announce
 from everwatch.cli.local.install import try_lock
 from everwatch.cli.local.stack import SERVICES, Stack
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 
 def run_dev(*, demo: bool, imports: list[str], port: int | None, data_dir: Path | None) -> None:

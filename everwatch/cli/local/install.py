@@ -13,7 +13,7 @@ from typing import IO
 from platformdirs import site_cache_path, user_cache_path
 
 from everwatch.cli.local.process import Child
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 
 def cache_folder() -> Path:

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from everwatch.cli.errors import Faults
+from everwatch.cli.client.errors import Faults
 from everwatch.cli.local import reaper
 
 POLL = 0.02

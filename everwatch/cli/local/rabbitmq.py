@@ -11,7 +11,7 @@ from everwatch.cli.local.install import install
 from everwatch.cli.local.ports import LOOPBACK, Port
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.server import USER, Server
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 SPEC = "rabbitmq-server 4.2.*"
 

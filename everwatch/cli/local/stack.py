@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from everwatch.cli.client import Client
+from everwatch.cli.client.client import Client
 from everwatch.cli.local.files import kept_secret
 from everwatch.cli.local.guide import say
 from everwatch.cli.local.install import install
@@ -16,9 +16,9 @@ from everwatch.cli.local.postgres import Postgres
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.rabbitmq import RabbitMQ
 from everwatch.cli.local.server import Server
-from everwatch.common.errors import EverwatchError, first_of
-from everwatch.common.installation import reconfigure
+from everwatch.common.fleet.installation import reconfigure
 from everwatch.common.settings import ManagerSettings
+from everwatch.common.util.errors import EverwatchError, first_of
 
 MANAGER = "manager"
 SERVICES = ("dev-1", "dev-2")

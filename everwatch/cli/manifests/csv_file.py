@@ -10,8 +10,8 @@ from typing import Any
 
 from everwatch.cli.manifests.syntax import MAX_FILE_BYTES, Lined, Malformed, Plain, put
 from everwatch.cli.manifests.values import fold, natural
-from everwatch.common.errors import nearest
-from everwatch.common.spec import Entry
+from everwatch.common.model.spec import Entry
+from everwatch.common.util.errors import nearest
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50

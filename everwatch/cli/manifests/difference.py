@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from everwatch.common.api import Applied, Change
-from everwatch.common.masking import mask_urls
-from everwatch.common.spec import Entry
+from everwatch.common.model.spec import Entry
+from everwatch.common.util.masking import mask_urls
 
 _SIGNS = {"create": "+", "update": "~", "relabel": "~", "prune": "-"}
 _EFFECTS = {

@@ -8,8 +8,8 @@ import msgspec
 from everwatch.cli.manifests.reading import Source
 from everwatch.cli.manifests.values import ANYTHING, Shape
 from everwatch.common.api import Kind
-from everwatch.common.errors import EverwatchError
-from everwatch.common.spec import Entry
+from everwatch.common.model.spec import Entry
+from everwatch.common.util.errors import EverwatchError
 
 _BUDGETS = Shape({"additionalProperties": {"additionalProperties": {"type": "string"}}})
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from everwatch.cli.errors import Faults
+from everwatch.cli.client.errors import Faults
 from everwatch.cli.manifests.csv_file import find_header, parse_csv
 from everwatch.cli.manifests.syntax import MAX_FILE_BYTES, Malformed, Plain, parse_json
 from everwatch.cli.manifests.values import fold
 from everwatch.cli.manifests.yaml_file import parse_yaml
 from everwatch.common.api import FieldError
-from everwatch.common.errors import EverwatchError, nearest
-from everwatch.common.spec import MAX_ENTRIES
+from everwatch.common.model.spec import MAX_ENTRIES
+from everwatch.common.util.errors import EverwatchError, nearest
 
 _SECTIONS = {"budgets": dict, "defaults": dict, "observers": list}
 

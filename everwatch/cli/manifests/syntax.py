@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_NESTING = 64

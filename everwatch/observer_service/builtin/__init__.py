@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from everwatch.observer_service.api.kinds import observer, registry
 from everwatch.observer_service.builtin import command, file, http, web, webhook, websocket
 from everwatch.observer_service.builtin.access import Folders, Programs
-from everwatch.observer_service.kinds import observer, registry
 
 
 def register(allow_folders: Sequence[Path], allow_programs: Sequence[str]) -> None:

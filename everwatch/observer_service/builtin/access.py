@@ -7,7 +7,7 @@ import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from everwatch.observer_service.errors import Fatal
+from everwatch.observer_service.api.errors import Fatal
 
 # Far too many variables make some program load code to list those, so this lists the others.
 _HARMLESS = re.compile(r"APP_\w+|\w+_(KEY|TOKEN|SECRET|USER|ID)|\w*PASSWORD|TZ")

@@ -16,14 +16,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from everwatch.common.errors import EverwatchError
-from everwatch.common.units import Duration
+from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.units import Duration
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import Returned
+from everwatch.observer_service.api.kinds import Body
 from everwatch.observer_service.builtin.access import Folders, Programs
 from everwatch.observer_service.builtin.lines import LineParams, Lines, split
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Returned
-from everwatch.observer_service.kinds import Body
-from everwatch.observer_service.lifeline import Lifeline, exit_notice
+from everwatch.observer_service.ipc.kernel import Lifeline, exit_notice
 
 # A program that sees a terminal is told that nobody sits at it.
 _PLAIN = {"TERM": "dumb", "NO_COLOR": "1"} | dict.fromkeys(

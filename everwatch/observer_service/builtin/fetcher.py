@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
+from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.builtin import refusals, web
-from everwatch.observer_service.context import Context
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from everwatch.common.masking import mask, mask_urls
-from everwatch.common.units import Duration
+from everwatch.common.util.masking import mask, mask_urls
+from everwatch.common.util.units import Duration
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import Fatal, RetryAfter
 from everwatch.observer_service.builtin import content
 from everwatch.observer_service.builtin.fetcher import Fetcher, Reply
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl
 from everwatch.observer_service.builtin.rhythm import Rhythm
 from everwatch.observer_service.builtin.web import HttpError
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Fatal, RetryAfter
 
 # Characters of a body and of a diff that an event carries. Even escaped, they fit its limit.
 EXCERPT, DIFF_EXCERPT = 2**19, 2**17

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from pydantic import Field
 
+from everwatch.observer_service.api.context import Context, Json
 from everwatch.observer_service.builtin.params import Emitting
-from everwatch.observer_service.context import Context, Json
 
 MOST_AT_ONCE = 4000
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from everwatch.common.spec import Strict
-from everwatch.common.topics import check_topic
+from everwatch.common.model.spec import Strict
+from everwatch.common.model.topics import check_topic
 
 # The manager checks a pattern before secrets are resolved, so a whole URL may be a reference.
 HttpUrl = Annotated[str, Field(pattern=r"^(https?://|HTTPS?://|\$\{secret:)")]

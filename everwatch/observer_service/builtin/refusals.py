@@ -8,10 +8,10 @@ from email.utils import parsedate_to_datetime
 
 from yarl import URL
 
-from everwatch.common.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import Fatal, RetryAfter
 from everwatch.observer_service.builtin.web import HttpError
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Fatal, RetryAfter
 
 # For a 429 that names no time, and the most that a server can demand.
 DEFAULT_WAIT = 10.0

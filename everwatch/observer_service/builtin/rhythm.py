@@ -7,8 +7,8 @@ import time
 import zlib
 from typing import Any
 
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import RetryAfter
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import RetryAfter
 
 # Between the first polls of one runner.
 FIRST_POLL_GAP = 0.05

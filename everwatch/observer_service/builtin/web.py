@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from yarl import URL
 
-from everwatch.common.errors import EverwatchError
-from everwatch.common.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Fatal
+from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import Fatal
 
 if TYPE_CHECKING:
     import aiohttp

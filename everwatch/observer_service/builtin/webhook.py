@@ -11,14 +11,14 @@ from urllib.parse import quote
 import msgspec
 from pydantic import Field
 
-from everwatch.common.events import Envelope, Event
-from everwatch.common.spec import Strict
-from everwatch.common.topics import LIFECYCLE
-from everwatch.common.units import Duration
+from everwatch.common.model.events import Envelope, Event
+from everwatch.common.model.spec import Strict
+from everwatch.common.model.topics import LIFECYCLE
+from everwatch.common.util.units import Duration
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.errors import Fatal, RetryAfter
 from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.params import Headers, HttpUrl
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.errors import Fatal, RetryAfter
 
 # Refusals of one event before those behind it are tried. What looks like an outage takes more, so
 # that a receiver which fails at random keeps its order.

@@ -11,13 +11,13 @@ import msgspec
 from pydantic import Field
 from yarl import URL
 
-from everwatch.common.events import MAX_VALUE_BYTES
-from everwatch.common.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
-from everwatch.common.units import Duration, format_duration
+from everwatch.common.model.events import MAX_VALUE_BYTES
+from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
+from everwatch.common.util.units import Duration, format_duration
+from everwatch.observer_service.api.context import Context, Json
+from everwatch.observer_service.api.errors import Returned
 from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl, SocketUrl
-from everwatch.observer_service.context import Context, Json
-from everwatch.observer_service.errors import Returned
 
 if TYPE_CHECKING:
     from websockets.asyncio.client import ClientConnection, connect

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.builtin.file import names
 from everwatch.observer_service.builtin.file.log import Gap, Log, Scene, inodes
 from everwatch.observer_service.builtin.file.source import Moved
 from everwatch.observer_service.builtin.file.track import CHUNK, SETTLE, Track
 from everwatch.observer_service.builtin.lines import MOST_AT_ONCE, Lines
-from everwatch.observer_service.errors import Fatal
 
 # Seconds of quiet for which a rotated or deleted file stays open, for writers that are late.
 LINGER = 30.0

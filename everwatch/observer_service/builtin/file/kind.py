@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from everwatch.common.units import Duration
+from everwatch.common.util.units import Duration
+from everwatch.observer_service.api.context import Context
+from everwatch.observer_service.api.kinds import Body
 from everwatch.observer_service.builtin.access import Folders
 from everwatch.observer_service.builtin.file.follower import Batch, Follower
 from everwatch.observer_service.builtin.file.log import Scene
@@ -17,8 +19,6 @@ from everwatch.observer_service.builtin.file.state import Store
 from everwatch.observer_service.builtin.file.track import Format
 from everwatch.observer_service.builtin.lines import LineParams
 from everwatch.observer_service.builtin.params import Emitting
-from everwatch.observer_service.context import Context
-from everwatch.observer_service.kinds import Body
 
 
 def _check_encoding(name: str) -> str:

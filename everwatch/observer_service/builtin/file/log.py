@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.builtin.access import Folders
 from everwatch.observer_service.builtin.file import names
 from everwatch.observer_service.builtin.file.source import (
@@ -17,7 +18,6 @@ from everwatch.observer_service.builtin.file.source import (
     identify,
 )
 from everwatch.observer_service.builtin.file.track import Format, Position, Track
-from everwatch.observer_service.errors import Fatal
 
 # How much of a file that is never read serves to know it again.
 _KNOWN_BY = 2**16

@@ -1,0 +1,1 @@
+"""The manager's API, for Python and for the commands."""

@@ -1,0 +1,1 @@
+"""The duties that every manager and service shares."""

@@ -1,0 +1,40 @@
+"""The connections and shared duties that every manager and service has."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from everwatch.common.fleet.burial import Watcher
+from everwatch.common.fleet.inbox_router import InboxRouter
+from everwatch.common.fleet.installation import Installation
+from everwatch.common.fleet.outbox import Relay
+from everwatch.common.fleet.upkeep import Upkeep
+from everwatch.common.postgres.backlogs import Backlogs
+from everwatch.common.postgres.database import Database
+from everwatch.common.rabbitmq.connection import Link
+from everwatch.common.rabbitmq.publisher import Publisher
+from everwatch.common.util.loops import repeat
+
+
+class Duties:
+    """Start it once the schema is in place. `probe` is the link over which burial looks."""
+
+    def __init__(
+        self, installation: Installation, databases: Sequence[Database], probe: Link
+    ) -> None:
+        self.installation, settings = installation, installation.settings
+        self.database = database = databases[0]
+        self.publisher = Publisher(installation)
+        self.relay = Relay(database, self.publisher)
+        self.router = InboxRouter(installation, database, self.publisher)
+        self.watcher = Watcher(settings, databases, self.publisher, probe)
+        self._backlogs, self._tick = Backlogs(settings, database), settings.tick
+        self._upkeep = Upkeep(settings, database, self.publisher, self.relay, self.router)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self.publisher, self.relay, self.router.link, self.watcher, self._upkeep):
+                tasks.create_task(part.run())
+            count = partial(self.publisher.refusals.store, self.database)
+            tasks.create_task(repeat("counting refusals", count, self._tick))
+            tasks.create_task(repeat("measuring inboxes", self._backlogs.measure, self._tick))

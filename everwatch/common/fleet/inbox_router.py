@@ -1,0 +1,119 @@
+"""Brings events from the exchange into inboxes: those of `emit`, history and any AMQP client."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from aiormq.abc import DeliveredMessage
+
+from everwatch.common.fleet.installation import Installation
+from everwatch.common.model.events import MAX_VALUE_BYTES, Envelope, load_value
+from everwatch.common.model.messages import MALFORMED
+from everwatch.common.model.spec import check_json
+from everwatch.common.postgres import inboxes
+from everwatch.common.postgres.database import LONG, Database, statements
+from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq.connection import Connection, Link, consume_batches
+from everwatch.common.rabbitmq.publisher import INSTALLATION, ROUTED, Publisher
+from everwatch.common.util.masking import storable
+
+SQL = statements(__file__)
+
+# Past this many patterns with one first word, a single wider binding is cheaper.
+MOST_BINDINGS = 100
+
+
+def binding_keys(patterns: Iterable[str]) -> set[str]:
+    """Keys that let through at least what the patterns match."""
+    groups: dict[str, set[str]] = {}
+    for pattern in patterns:
+        groups.setdefault(pattern.partition(".")[0], set()).add(pattern)
+    return {
+        key
+        for word, group in groups.items()
+        for key in (group if len(group) <= MOST_BINDINGS else [f"{word}.#"])
+    }
+
+
+def envelope_of(message: DeliveredMessage) -> Envelope:
+    """The event in a message from any client. Raises one of `MALFORMED` or `ValueError`."""
+    properties, body = message.header.properties, message.body or b"null"
+    headers = properties.headers or {}
+    if len(body) > MAX_VALUE_BYTES:
+        raise ValueError(f"an event takes {MAX_VALUE_BYTES} bytes at most")
+    load_value(body)
+    try:
+        at = float(str(headers["time"]))
+    except (KeyError, ValueError):
+        at = math.nan
+    return Envelope(
+        id=check_json(properties.message_id or uuid.uuid4().hex),
+        topic=check_json(message.routing_key or ""),
+        body=body,
+        source=storable(str(headers.get("source") or properties.app_id or "amqp"), 200),
+        time=at if 0 < at < 2**35 else time.time(),
+    )
+
+
+def is_foreign(message: DeliveredMessage, names: topology.Names) -> bool:
+    """Whether it is from another installation that has our prefix."""
+    headers = message.header.properties.headers or {}
+    return headers.get(INSTALLATION, names.identity) != names.identity
+
+
+class InboxRouter:
+    """Every process runs one, and the broker gives the inbox queue to one of them at a time."""
+
+    def __init__(
+        self, installation: Installation, database: Database, publisher: Publisher
+    ) -> None:
+        self._database, self._publisher, self._names = database, publisher, publisher.names
+        self._term = installation.settings.term
+        self.link = Link(installation.dial, "router", self._consume)
+
+    async def bind(self, *, afresh: bool = False) -> None:
+        """Make the queue's bindings match the subscriptions."""
+        broker, names = self.link.current, self._names
+        async with self._database.transaction() as connection:
+            await connection.execute(SQL["begin"])
+            patterns, recorded = (await connection.fetch(SQL["patterns"]))[0]
+            keys = binding_keys(patterns)
+            new, old = keys if afresh else keys - {*recorded}, {*recorded} - keys
+            async with broker.guard(4 * self._term):
+                channel = await broker.channel()
+                for done, key in enumerate([*new, *old], 1):
+                    change = channel.queue_bind if key in new else channel.queue_unbind
+                    for exchange in (names.resend, names.events):
+                        await change(names.inbox, exchange, key)
+                    if done % 25 == 0:
+                        # Keeps the transaction from being taken for idle.
+                        await connection.execute("SELECT")
+                await channel.close()
+            await connection.execute(SQL["record"], list(new), list(old))
+
+    async def _consume(self, connection: Connection) -> NoReturn:
+        await topology.declare_common(connection, self._names)
+        await self.bind(afresh=True)
+        # A failure drops the connection, so that a process that can reach Postgres takes over.
+        await consume_batches(connection, self._names.inbox, self._route, prefetch=1000)
+
+    async def _route(self, batch: list[DeliveredMessage]) -> None:
+        events = []
+        for message in batch:
+            if (message.header.properties.headers or {}).get(ROUTED) or is_foreign(
+                message, self._names
+            ):
+                continue
+            try:
+                events.append(envelope_of(message))
+            except (*MALFORMED, ValueError) as error:
+                await self._publisher.quarantine(self._names.inbox, message.body, error)
+        if events:
+            await inboxes.in_parts(events, self._deliver)
+
+    async def _deliver(self, events: Sequence[Envelope], most: int | None) -> None:
+        async with self._database.transaction(LONG) as connection:
+            dispatch = await inboxes.deliver(connection, events, most)
+        self._publisher.dispatch(dispatch)

@@ -1,0 +1,154 @@
+"""Ties a database to its broker, prefix and term.
+
+A burial takes the broker's silence about a service for its death, so a process that looked at
+another broker, or counted another term, would bury the living. The first process records what it
+was given, and leaves a mark on the broker. Each later one is compared with both.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from aiormq.exceptions import ChannelNotFoundEntity
+from yarl import URL
+
+from everwatch.common.postgres import schema
+from everwatch.common.postgres.database import Database, statements
+from everwatch.common.rabbitmq.connection import Connection
+from everwatch.common.rabbitmq.topology import Names
+from everwatch.common.settings import Settings
+from everwatch.common.util.errors import EverwatchError, Mismatch, Unavailable
+from everwatch.common.util.loops import persist
+from everwatch.common.util.units import format_duration
+
+SQL = statements(__file__)
+
+_TO_CHANGE = "correct it, or to change the installation stop it and run `everwatch reconfigure`"
+
+
+class Shared(NamedTuple):
+    """The settings that every process must have alike."""
+
+    prefix: str
+    virtual_host: str
+    term: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Shared":
+        url = URL(settings.broker_url.get_secret_value())
+        return cls(settings.broker_prefix, url.path[1:] or "/", settings.term)
+
+
+def disagreement(given: Shared, recorded: Shared) -> str | None:
+    for setting, mine, theirs in (
+        ("EVERWATCH_BROKER_PREFIX", given.prefix, recorded.prefix),
+        ("the virtual host in EVERWATCH_BROKER_URL", given.virtual_host, recorded.virtual_host),
+        ("EVERWATCH_TERM", f"{given.term:g}s", f"{recorded.term:g}s"),
+    ):
+        if mine != theirs:
+            return f"{setting} is {mine!r}, but this database's installation has {theirs!r}"
+    return None
+
+
+def may_mark(address: str, known: Sequence[str], *, others_connected: bool) -> bool:
+    """Whether a broker without our mark is ours all the same: our first, or ours wiped."""
+    return not known or (address in known and not others_connected)
+
+
+class Installation:
+    """`names` are complete once `join` has returned."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings, self._database = settings, database
+        self.names = Names(settings.broker_prefix)
+        self._admitted: set[str] = set()
+        self._admitting = asyncio.Lock()
+
+    async def join(self) -> None:
+        """Wait for Postgres, bring its schema up to date, and refuse settings that disagree."""
+        await schema.ensure(self._database)
+        given = Shared.of(self.settings)
+        found = partial(self._found, given)
+        self.names.identity, self.names.mark, recorded = await persist(
+            "joining the installation", found, only=Unavailable
+        )
+        if problem := disagreement(given, recorded):
+            raise Mismatch(f"{problem}; {_TO_CHANGE}")
+
+    async def _found(self, given: Shared) -> tuple[str, str, Shared]:
+        await self._database.fetch(SQL["found"], *given)
+        ((identity, mark, *recorded),) = await self._database.fetch(SQL["read"])
+        return identity, mark, Shared(*recorded)
+
+    async def try_broker(self) -> None:
+        """Refuse another installation's broker now, if it answers."""
+        connection = Connection(lambda: None)
+        with suppress(Unavailable):
+            try:
+                await self.dial(connection, "check")
+            finally:
+                connection.abort("closed by us")
+
+    async def dial(self, connection: Connection, role: str) -> None:
+        """Open it, and raise `Mismatch` unless it leads to the installation's broker."""
+        await connection.open(self.settings, role)
+        async with self._admitting:
+            if connection.address not in self._admitted:
+                await self._recognise(connection)
+                self._admitted.add(connection.address)
+
+    async def _recognise(self, connection: Connection) -> None:
+        loop, address = asyncio.get_running_loop(), connection.address
+        # After a wipe, the processes that were connected put the mark back.
+        patience = loop.time() + self.settings.term
+        while not await self._marked(connection):
+            ((known, connected),) = await self._database.fetch(
+                SQL["brokers"], self.settings.term / 2
+            )
+            if may_mark(address, known, others_connected=connected):
+                if await self._database.fetch(SQL["add_address"], address, known):
+                    await self._mark(connection)
+                    return
+            elif loop.time() > patience:
+                raise Mismatch(
+                    f"EVERWATCH_BROKER_URL leads to {address}, which is not the broker of this "
+                    f"database's installation ({known[-1]}); {_TO_CHANGE}"
+                )
+            await asyncio.sleep(self.settings.tick / 5)
+        with suppress(Unavailable):
+            await self._database.fetch(SQL["add_address"], address, None)
+
+    async def _marked(self, connection: Connection) -> bool:
+        async with connection.guard(self.settings.term):
+            channel = await connection.channel()
+            try:
+                await channel.exchange_declare(self.names.marker, passive=True)
+            except ChannelNotFoundEntity:
+                return False
+            await channel.close()
+            return True
+
+    async def _mark(self, connection: Connection) -> None:
+        async with connection.guard(self.settings.term):
+            channel = await connection.channel()
+            await channel.exchange_declare(self.names.marker, durable=True)
+            await channel.close()
+
+
+async def reconfigure(settings: Settings, *, alone: bool = False) -> None:
+    """Record these settings in place of the old. `alone`: no other process can be running."""
+    database = Database(settings, "reconfigure", size=1)
+    try:
+        (await database.connect()).terminate()
+        await schema.ensure(database)
+        for running, term in [] if alone else await database.fetch(SQL["running"]):
+            if running:
+                raise EverwatchError(
+                    f"{', '.join(running[:10])} ran within the last {format_duration(term)}; "
+                    "stop every manager and service, and try again"
+                )
+        await database.fetch(SQL["reconfigure"], *Shared.of(settings), alone)
+    finally:
+        database.close()

@@ -1,0 +1,83 @@
+"""Committed events: stored with their transaction, then relayed to the events exchange."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import astuple
+
+from everwatch.common.model.dispatch import Dispatch
+from everwatch.common.model.events import Envelope
+from everwatch.common.model.topics import LIFECYCLE
+from everwatch.common.postgres import inboxes
+from everwatch.common.postgres.database import (
+    LOCK_ANNOUNCE,
+    LOCK_OUTBOX,
+    LOCKS,
+    Connection,
+    Database,
+    columns,
+    statements,
+)
+from everwatch.common.rabbitmq.publisher import Publisher
+from everwatch.common.util.loops import Bell, repeat
+
+SQL = statements(__file__)
+
+BATCH, BATCH_BYTES = 1000, 8 * 2**20
+# Events of one busy moment share a relay's transaction; inboxes already have them.
+GATHER = 0.002
+
+
+async def add(
+    connection: Connection, events: Sequence[Envelope], most: int | None = None
+) -> Dispatch:
+    """Store events for the exchange and put them into their inboxes, in the caller's transaction.
+
+    After the commit, dispatch the result and ring a relay.
+    """
+    await connection.execute(SQL["add"], *columns(map(astuple, events), 5))
+    return await inboxes.deliver(connection, events, most)
+
+
+class Relay:
+    """Publishes the outbox and the history, oldest first. Any process may; one does at a time."""
+
+    def __init__(self, database: Database, publisher: Publisher) -> None:
+        self._database, self._publisher = database, publisher
+        self.outbox, self._history = Bell(), Bell()
+        self._history_age = 0.0
+
+    def announce(self, older_than: float) -> None:
+        self._history_age = older_than
+        self._history.ring()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(repeat("relaying events", self._events, None, self.outbox))
+            tasks.create_task(repeat("announcing history", self._lifecycle, None, self._history))
+
+    async def _events(self) -> None:
+        await asyncio.sleep(GATHER)
+        sent = await self._send(LOCK_OUTBOX, "take", BATCH, BATCH_BYTES)
+        if sent is None:
+            # The other relay may have read the outbox before our commit.
+            await asyncio.sleep(10 * GATHER)
+        if sent is None or sent > 1:
+            self.outbox.ring()
+
+    async def _lifecycle(self) -> None:
+        while await self._send(LOCK_ANNOUNCE, "take_history", self._history_age, BATCH, LIFECYCLE):
+            pass
+
+    async def _send(self, lock: int, statement: str, *arguments: object) -> int | None:
+        """How many events went out, or None if it is another process's turn."""
+        if not self._publisher.healthy:
+            return 0
+        async with self._database.transaction() as connection:
+            if not await connection.fetchval(SQL["turn"], LOCKS, lock):
+                return None
+            events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]
+            routed = lock == LOCK_OUTBOX
+            if events and (large := await self._publisher.events(events, routed=routed)):
+                await connection.execute(SQL["set_aside"], *columns(map(astuple, large), 5))
+        return len(events)

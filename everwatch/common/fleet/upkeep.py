@@ -1,0 +1,116 @@
+"""Makes the broker match the tables again, whatever was lost. One process at a time does it.
+
+Each repair waits until two rounds in a row have seen the same fault, so that it does not race
+with messages that are merely on their way. A repair that was not needed is still harmless.
+"""
+
+import uuid
+from typing import NoReturn
+
+from everwatch.common.fleet import burial
+from everwatch.common.fleet.inbox_router import InboxRouter
+from everwatch.common.fleet.outbox import Relay
+from everwatch.common.model import placement
+from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
+from everwatch.common.model.placement import Member
+from everwatch.common.postgres import replan, succession
+from everwatch.common.postgres.database import Database, columns, statements
+from everwatch.common.postgres.observers import CHUNK
+from everwatch.common.rabbitmq.publisher import Publisher
+from everwatch.common.settings import Settings
+from everwatch.common.util.loops import chunks, repeat
+
+SQL = statements(__file__)
+
+# While services start or stop many observers, history waits up to so many ticks to be announced.
+BUSY_TICKS = 30
+
+
+async def members(database: Database, pool: str) -> list[Member]:
+    return [Member(*row) for row in await database.fetch(SQL["members"], pool)]
+
+
+class Upkeep:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        publisher: Publisher,
+        relay: Relay,
+        router: InboxRouter,
+    ) -> None:
+        self._tick, self._database, self._publisher = settings.tick, database, publisher
+        self._relay, self._router, self._term = relay, router, settings.term
+        self._me = uuid.uuid4().hex
+        # What the last round saw.
+        self._unqueued: dict[str, set[tuple[int, int]]] = {}
+        self._stale: set[str] = set()
+
+    async def run(self) -> NoReturn:
+        await repeat("upkeep", self._round, self._tick)
+
+    async def _round(self) -> None:
+        unqueued, stale = self._unqueued, self._stale
+        self._unqueued, self._stale = {}, set()
+        if not self._publisher.healthy:
+            return
+        for todo in await self._database.fetch(SQL["turn"], self._me, 2.5 * self._tick):
+            async with self._database.connection() as connection:
+                await replan.replan(connection)
+            if todo["outbox"]:
+                self._relay.outbox.ring()
+            if todo["history"]:
+                self._relay.announce(self._tick * (BUSY_TICKS if todo["busy"] else 0.5))
+            if todo["orders"]:
+                unread = await self._database.fetch(SQL["orders"], 2 * self._tick)
+                self._publisher.dispatch(Dispatch(ends=[(id, epoch) for id, epoch in unread]))
+            if todo["followers"]:
+                async with self._database.transaction() as connection:
+                    tickets = await succession.hand_over(connection)
+                self._publisher.dispatch(Dispatch(tickets))
+            for service in await burial.unfinished(self._database):
+                freed = await burial.free_rows(self._database, self._term, service)
+                self._publisher.dispatch(freed)
+            for pool in {*todo["pools"]} - {*todo["busy"]}:
+                await self._check(pool, pool in todo["waiting"], unqueued.get(pool), pool in stale)
+            if todo["rebind"]:
+                await self._router.bind()
+
+    async def _check(
+        self, pool: str, waits: bool, unqueued: set[tuple[int, int]] | None, was_stale: bool
+    ) -> None:
+        depth = await self._publisher.depth(pool)
+        counts = await self._database.fetch(SQL["count_waiting"], pool) if waits else [(0, 0)]
+        waiting, ticketless = counts[0]
+        if depth > waiting and was_stale:
+            # A full fleet consumes nothing, so stale messages would delay the next failover.
+            await self._publisher.purge(pool)
+            self._publish(pool, await self._tickets(pool))
+        elif depth > waiting:
+            self._stale.add(pool)
+        elif waiting and not depth:
+            tickets = await self._tickets(pool)
+            lost = tickets & (unqueued or set())
+            self._unqueued[pool] = tickets - lost
+            self._publish(pool, lost)
+        if ticketless:
+            await self._place(pool)
+
+    async def _tickets(self, pool: str) -> set[tuple[int, int]]:
+        return {(id, ticket) for id, ticket in await self._database.fetch(SQL["tickets"], pool)}
+
+    def _publish(self, pool: str, tickets: set[tuple[int, int]]) -> None:
+        self._publisher.dispatch(Dispatch([Ticket(*each, pool) for each in sorted(tickets)]))
+
+    async def _place(self, pool: str) -> None:
+        """Direct the observers that a service had to turn down to one that has their kind."""
+        able = await members(self._database, pool)
+        kinds = list({kind for member in able for kind in member.kinds if member.takes(kind)})
+        directed = []
+        for id, kind in await self._database.fetch(SQL["ticketless"], pool, kinds):
+            if target := placement.emptiest(able, kind):
+                target.load += 1
+                directed.append((id, new_ticket(), target.id))
+        for chunk in chunks(sorted(directed), CHUNK):
+            issued = await self._database.fetch(SQL["issue"], *columns(chunk, 3))
+            self._publisher.dispatch(Dispatch([Ticket(*row) for row in issued]))

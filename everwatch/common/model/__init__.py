@@ -1,0 +1,1 @@
+"""What observers, events and messages are, and the decisions about them. No I/O."""

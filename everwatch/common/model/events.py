@@ -1,0 +1,72 @@
+"""Events and state values: their JSON, and the limits on them."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from everwatch.common.model.spec import check_json
+
+MAX_VALUE_BYTES = 4 * 2**20
+MAX_COMMIT_BYTES = 32 * 2**20
+MAX_STATE_BYTES = 256 * 2**20
+MAX_KEY_LENGTH = 500
+# An inbox event is parked when this many attempts have failed on it.
+PARK_AFTER = 5
+# The start of each state key that counts the failures of a flow's deadline.
+FAILED_DEADLINE = "failed-deadline/"
+# Of the traceback that is kept with it.
+DEADLINE_ERROR_LENGTH = 4000
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+load_value = msgspec.json.decode
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """An event as an inbox or `tail` gives it."""
+
+    id: str
+    topic: str
+    data: Any
+    source: str
+    time: datetime
+
+
+class Envelope(Struct, array_like=True, gc=False):
+    """An event on its way, with its data as JSON and its time in Unix seconds."""
+
+    id: str
+    topic: str
+    body: bytes
+    source: str
+    time: float
+
+    def open(self) -> Event:
+        time = datetime.fromtimestamp(self.time, UTC)
+        return Event(self.id, self.topic, load_value(self.body), self.source, time)
+
+
+def dump_value(value: Any, what: str) -> bytes:
+    """The JSON of a state value or of an event's data."""
+    try:
+        body = _encode(value).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{what} is not JSON: {error}") from None
+    if len(body) > MAX_VALUE_BYTES:
+        raise ValueError(f"{what} takes {len(body)} bytes; the limit is {MAX_VALUE_BYTES}")
+    return body
+
+
+def dump_changes(changes: Any) -> dict[str, bytes | None]:
+    """The JSON of each changed key, or None where the key is deleted."""
+    dumped = {}
+    for key, value in changes.items():
+        if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY_LENGTH:
+            raise ValueError(f"a state key is text of 1 to {MAX_KEY_LENGTH} characters")
+        check_json(key)
+        dumped[key] = None if value is None else dump_value(value, f"the value of {key!r}")
+    return dumped

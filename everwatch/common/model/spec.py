@@ -1,0 +1,119 @@
+"""What a user asks for: one manifest entry, and the limits on it."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from everwatch.common.model.topics import check_pattern
+from everwatch.common.util.units import Duration
+
+MAX_DEPTH = 32
+MAX_SPEC_BYTES = 256 * 1024
+MAX_ENTRIES = 250_000
+
+_NAME = re.compile(r"\w[\w.:@+=-]{0,199}")
+WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
+_LABEL_KEY = re.compile(r"\w[\w./-]{0,99}")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def _matching(pattern: re.Pattern[str], rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not pattern.fullmatch(text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+def check_json(value: Any, depth: int = 0) -> Any:
+    """Refuse what JSON or Postgres cannot hold."""
+    if isinstance(value, str):
+        if _UNSTORABLE.search(value):
+            raise ValueError("text must not contain NUL or a lone surrogate")
+    elif isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"values may be nested {MAX_DEPTH} deep at most")
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            check_json(item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("NaN and infinity are not JSON")
+    return value
+
+
+Name = Annotated[
+    str,
+    _matching(
+        _NAME, "a name is 1 to 200 letters, digits or _ . : @ + = -, a letter or digit first"
+    ),
+]
+Word = Annotated[
+    str, _matching(WORD, "expected 1 to 63 of A-Z a-z 0-9 _ . -, a letter or digit first")
+]
+LabelKey = Annotated[
+    str, _matching(_LABEL_KEY, "a label's key is 1 to 100 letters, digits or _./-")
+]
+Text = Annotated[str, Field(max_length=1000), AfterValidator(check_json)]
+Labels = Annotated[dict[LabelKey, Text], Field(max_length=64)]
+Params = Annotated[dict[str, Any], AfterValidator(check_json)]
+Pattern = Annotated[str, AfterValidator(check_pattern)]
+Isolation = Literal["shared", "process"]
+
+
+class Strict(BaseModel):
+    """A misspelt field is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+
+class RetrySpec(Strict):
+    """Fields of a retry policy. One that is left out comes from the kind, then the default."""
+
+    initial: Duration | None = Field(None, gt=0)
+    max: Duration | None = Field(None, gt=0)
+    factor: float | None = Field(None, ge=1, le=100)
+    jitter: float | None = Field(None, ge=0, le=1)
+    intervals: list[Duration] | None = Field(None, min_length=1, max_length=100)
+    attempts: int | None = Field(None, ge=1, le=2**31 - 1)
+    reset_after: Duration | None = Field(None, gt=0)
+    only: list[Text] | None = Field(None, max_length=100)
+    never: list[Text] | None = Field(None, max_length=100)
+
+
+class Options(Strict):
+    """What a kind may preset and an observer may override."""
+
+    retry: RetrySpec | None = None
+    stall_after: Duration | None = Field(None, description="0 turns the kind's limit off.")
+    budget: Word | None = None
+    isolation: Isolation | None = None
+    subscribes: list[Pattern] | None = Field(None, max_length=100)
+
+
+class Spec(Options):
+    """The part of an entry whose change restarts the observer."""
+
+    params: Params = Field(default_factory=dict)
+
+
+class Entry(Spec):
+    """One observer in a manifest."""
+
+    name: Name
+    kind: Word
+    pool: Word = "default"
+    labels: Labels = Field(default_factory=dict)
+
+
+class KindInfo(BaseModel):
+    """What a service registers about a kind that it can run."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    name: Word
+    description: str
+    params_schema: dict[str, Any]
+    finite: bool
+    options: Options

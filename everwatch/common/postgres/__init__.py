@@ -1,0 +1,1 @@
+"""Connections to Postgres, the schema, and the tables that both roles write."""

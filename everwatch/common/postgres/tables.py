@@ -1,0 +1,342 @@
+"""The schema. Migrations are checked against it; statements live in the `.sql` files.
+
+There are no foreign keys: they would double the cost of every batch, and the only deletes are
+those of retention, which removes an observer's other rows first.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+SCHEMA = "everwatch"
+metadata = MetaData(schema=SCHEMA)
+
+Time = DateTime(timezone=True)
+# Compared by bytes: quick, and the same order on every server.
+Key = Text(collation="C")
+_DRAWN = "left(gen_random_uuid()::text, 8)"
+
+
+def serial(name: str = "id") -> Column[int]:
+    return Column(name, BigInteger, Identity(), primary_key=True)
+
+
+def key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def column(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=text(default) if default else None)
+
+
+def partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, postgresql_where=text(where))
+
+
+# One row, with id 1.
+Table(
+    "fleet",
+    metadata,
+    key("id", Integer),
+    # The highest epoch of any purged observer. New ones start above it.
+    column("epoch_floor", BigInteger, "0"),
+    # Who does the upkeep, and when it last did.
+    column("keeper", Text, "''"),
+    column("kept_at", Time, "now()"),
+    # Subscriptions have changed since the broker's bindings were made to match.
+    column("rebind", Boolean, "false"),
+    # When the inboxes are next to be measured.
+    column("measure_at", Time, "now()"),
+)
+
+# One row, with id 1: what every process must agree on. See `installation`.
+Table(
+    "installation",
+    metadata,
+    key("id", Integer),
+    column("identity", Text, _DRAWN),
+    column("prefix", Text),
+    column("virtual_host", Text),
+    column("term", Double),
+    # Where its broker has been reached, and what the marker on that broker is called.
+    column("addresses", ARRAY(Text), "'{}'"),
+    column("mark", Text, _DRAWN),
+)
+
+Table(
+    "services",
+    metadata,
+    serial(),
+    column("name", Text),
+    # The name while it lives, else null. A key, so that clearing it waits for claims under way.
+    Column("live_name", Text, unique=True),
+    column("status", Text, "'alive'"),
+    column("pool", Text),
+    column("version", Text),
+    column("host", Text),
+    column("pid", Integer),
+    column("capacity", Integer),
+    column("kinds", ARRAY(Text)),
+    column("draining", Boolean, "false"),
+    column("started_at", Time, "now()"),
+    column("renewed_at", Time, "now()"),
+    column("lease_until", Time),
+    column("renewals", BigInteger, "0"),
+    Column("ended_at", Time),
+    # The rest is what the service said of itself at its last renewal.
+    column("ready", Boolean, "false"),
+    column("busy", Boolean, "false"),
+    column("on_broker", Boolean, "false"),
+    column("note", Text, "''"),
+    column("cpu", Double, "0"),
+    column("memory", BigInteger, "0"),
+    # How many more observers it could give a runner of their own.
+    column("spare_runners", Integer, "0"),
+)
+
+# As last registered. They outlive their services, so that an idle pool can take orders.
+Table(
+    "kinds",
+    metadata,
+    key("name", Text),
+    key("pool", Text),
+    column("info", JSON),
+    column("service", BigInteger),
+)
+
+# `demand` is never less than the number of the pool's observers that need a slot.
+Table("pools", metadata, key("name", Text), column("demand", BigInteger, "0"))
+
+Table(
+    "observers",
+    metadata,
+    serial(),
+    column("name", Key),
+    # 0 until it is deleted and then its id, which frees the name. -1 while it is still stopping,
+    # if a new observer has taken the name.
+    column("grave", BigInteger, "0"),
+    column("kind", Text),
+    column("pool", Text),
+    column("spec", JSON),
+    column("labels", JSONB),
+    column("status", Text),
+    column("reason", Text),
+    # The last event in its history, and that event's number.
+    column("event", Text),
+    column("changes", BigInteger, "1"),
+    column("wanted", Text, "'run'"),
+    column("generation", BigInteger, "1"),
+    column("ordered", Boolean, "false"),
+    Column("owner", BigInteger),
+    Column("service", Text),
+    Column("last_owner", BigInteger),
+    # The service that it is to move to.
+    Column("target", BigInteger),
+    column("epoch", BigInteger, "0"),
+    column("seq", Integer, "0"),
+    Column("ticket", BigInteger),
+    column("attempt", Integer, "0"),
+    Column("due_at", Time),
+    Column("error", Text),
+    column("burials", Integer, "0"),
+    column("isolated", Boolean, "false"),
+    column("stateful", Boolean, "false"),
+    # The number of the last commit that was stored in this epoch.
+    column("commit_seq", BigInteger, "0"),
+    # The trace of the last order, for the start that follows epoch `trace_epoch`.
+    Column("trace", Text),
+    Column("trace_epoch", BigInteger),
+    column("created_at", Time, "now()"),
+    column("changed_at", Time, "now()"),
+    Column("claimed_at", Time),
+    # See `lifecycle.Row`.
+    column("rerun", Boolean, "false"),
+    Column("ending", Text),
+    Column("ending_reason", Text),
+    # The observer of its name that must end before it starts, and whether it takes that state.
+    Column("follows", BigInteger),
+    column("inherits", Boolean, "false"),
+    Index("observers_name", "name", "grave", unique=True),
+    partial("observers_owner", "owner", where="owner IS NOT NULL"),
+    partial("observers_waiting", "pool", where="owner IS NULL AND status = 'created'"),
+    partial("observers_ordered", "owner", where="ordered"),
+    partial("observers_moving", "target", where="target IS NOT NULL"),
+    partial("observers_deleted", "changed_at", where="grave <> 0"),
+    partial("observers_following", "follows", where="follows IS NOT NULL"),
+    partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
+)
+
+Table(
+    "history",
+    metadata,
+    key("observer", BigInteger),
+    key("n", BigInteger),
+    column("at", Time, "now()"),
+    column("event", Text),
+    column("status", Text),
+    column("reason", Text),
+    Column("service", Text),
+    column("epoch", BigInteger),
+    column("attempt", Integer),
+    Index("history_at", "at", postgresql_using="brin"),
+)
+
+# History that is not yet on the events exchange: one row for each statement that wrote some.
+Table(
+    "announcements",
+    metadata,
+    serial(),
+    column("at", Time, "now()"),
+    column("observers", ARRAY(BigInteger)),
+    column("ns", ARRAY(BigInteger)),
+)
+
+# History events a minute. The row for the minute at Unix time 0 holds the total of all time.
+Table("activity", metadata, key("minute", Time), key("event", Text), column("count", BigInteger))
+
+Table(
+    "idempotency",
+    metadata,
+    key("key", Key),
+    column("fingerprint", Text),
+    column("observer", BigInteger),
+    column("at", Time, "now()"),
+    Index("idempotency_at", "at"),
+)
+
+Table("state", metadata, key("observer", BigInteger), key("key", Key), column("value", LargeBinary))
+
+
+def envelope() -> list[Column[Any]]:
+    texts = [column(name, Key) for name in ("event_id", "topic", "source")]
+    return [*texts, column("body", LargeBinary), column("time", Double)]
+
+
+Table("outbox", metadata, serial(), *envelope())
+
+# Committed events that the broker would not take.
+Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
+
+Table("refusals", metadata, key("reason", Text), column("count", BigInteger))
+
+Table(
+    "subscriptions",
+    metadata,
+    key("observer", BigInteger),
+    key("pattern", Key),
+    column("stem", Key),
+    Index("subscriptions_stem", "stem"),
+)
+
+# The keys with which the inbox queue is bound to the events exchange.
+Table("bindings", metadata, key("pattern", Key))
+
+Table(
+    "inbox",
+    metadata,
+    serial("seq"),
+    column("observer", BigInteger),
+    *envelope(),
+    # pending, parked, or done: kept without its body, to recognise a repeat.
+    column("state", Text, "'pending'"),
+    column("failures", Integer, "0"),
+    Column("error", Text),
+    Column("done_at", Time),
+    # Its body's id in `bodies`, if it is not in this row.
+    Column("shared", BigInteger),
+    Index("inbox_event", "observer", "event_id", unique=True),
+    partial("inbox_open", "observer", "state", "seq", where="state <> 'done'"),
+    partial("inbox_done", "done_at", where="state = 'done'"),
+    partial("inbox_shared", "shared", where="shared IS NOT NULL AND state <> 'done'"),
+)
+
+Table("bodies", metadata, serial(), column("body", LargeBinary))
+
+# Inboxes that have been large. `fill` is the share of the limit, as last measured.
+Table(
+    "backlogs",
+    metadata,
+    key("observer", BigInteger),
+    column("fill", Double),
+    column("missed", BigInteger, "0"),
+    Column("warned_at", Time),
+)
+
+# On their way to `backlogs.missed`: appended here, so that deliveries wait for no row.
+Table("misses", metadata, serial(), column("observer", BigInteger), column("count", BigInteger))
+
+Table(
+    "budgets",
+    metadata,
+    key("name", Text),
+    column("rate", Text),
+    # Unix seconds on the database's clock; see `rate_window`.
+    column("held_until", Double, "0"),
+    column("paced_until", Double, "0"),
+    column("uses", JSON, "'[]'"),
+)
+
+# These two are written often and may be lost in a crash of Postgres.
+Table("beats", metadata, key("observer", BigInteger), column("at", Time), prefixes=["UNLOGGED"])
+Table(
+    "logs",
+    metadata,
+    key("observer", BigInteger),
+    serial(),
+    column("at", Time),
+    column("level", Text),
+    column("message", Text),
+    column("service", Text),
+    column("epoch", BigInteger),
+    prefixes=["UNLOGGED"],
+)
+
+Table(
+    "rollouts",
+    metadata,
+    serial(),
+    column("status", Text, "'running'"),
+    column("reason", Text, "''"),
+    Column("error", Text),
+    column("options", JSON),
+    # Time spent on the current batch, counted only while a manager could look at it.
+    column("waited", Double, "0"),
+    column("created_at", Time, "now()"),
+    column("looked_at", Time, "now()"),
+)
+
+Table(
+    "rollout_steps",
+    metadata,
+    key("rollout", BigInteger),
+    key("n", Integer),
+    column("name", Key),
+    column("action", Text),
+    Column("before", JSON),
+    Column("after", JSON),
+    column("state", Text, "'planned'"),
+    Column("observer", BigInteger),
+    # The observer's generation as this step expects to find it. Any other is an operator's order.
+    Column("generation", BigInteger),
+    # What the observer was before the step, for the undo.
+    column("paused", Boolean, "false"),
+    Column("ending", Text),
+    Column("ending_reason", Text),
+    Index("rollout_steps_observer", "rollout", "observer"),
+)

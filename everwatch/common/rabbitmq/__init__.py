@@ -1,0 +1,1 @@
+"""Connections to RabbitMQ, our queues, and all that we publish."""

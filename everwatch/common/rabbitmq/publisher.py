@@ -1,0 +1,295 @@
+"""Everything that we publish, on a connection that does nothing else.
+
+In an alarm the broker stops reading a connection that publishes, so this one is never a witness.
+Start messages and signals are transient and unconfirmed: the rows are their outbox, and upkeep
+sends again what was lost. Events and reports are persistent, and go in transactions.
+
+A transaction that one queue refuses has still reached all the others, so it is never sent again.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NoReturn, TypeVar
+
+from aiormq.exceptions import ChannelPreconditionFailed
+from pamqp.body import ContentBody
+from pamqp.commands import Basic
+from pamqp.frame import marshal
+from pamqp.header import ContentHeader
+
+from everwatch.common.fleet.installation import Installation
+from everwatch.common.model import messages
+from everwatch.common.model.dispatch import Dispatch, Ticket
+from everwatch.common.model.events import Envelope
+from everwatch.common.model.messages import Signal, Start
+from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq.connection import Channel, Connection, Link
+from everwatch.common.rabbitmq.refusals import Refusals
+from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.loops import Batcher, chunks, pauses
+
+T = TypeVar("T")
+
+JSON = "application/json"
+# On an event that its commit has already put into the inboxes.
+ROUTED = "routed"
+# On every event of ours: the identity of the installation that sent it.
+INSTALLATION = "installation"
+PERSISTENT = 2
+# The broker closes the channel with one code for both of these; only its words differ.
+_REFUSED = "partial tx completion"
+_TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
+
+
+class _TooLarge(Exception):
+    """A message was over the broker's limit, and none of its transaction was delivered."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+
+@lru_cache(maxsize=4096)
+def _method(channel: int, exchange: str, key: str) -> bytes:
+    return marshal(Basic.Publish(exchange=exchange, routing_key=key), channel)
+
+
+@lru_cache(maxsize=256)
+def _plain_header(channel: int, size: int) -> bytes:
+    return marshal(ContentHeader(0, size, Basic.Properties()), channel)
+
+
+def _frames(channel: Channel, exchange: str, key: str, body: bytes, **properties: Any) -> bytes:
+    number, most = channel.number, channel.max_content_size
+    if properties:
+        described = Basic.Properties(delivery_mode=PERSISTENT, **properties)
+        header = marshal(ContentHeader(0, len(body), described), number)
+    else:
+        header = _plain_header(number, len(body))
+    parts = [marshal(ContentBody(body[at : at + most]), number) for at in range(0, len(body), most)]
+    return b"".join([_method(number, exchange, key), header, *parts])
+
+
+async def _transactional(connection: Connection) -> Channel:
+    channel = await connection.channel()
+    await channel.tx_select()
+    return channel
+
+
+def _halves(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
+    return items[: len(items) // 2], items[len(items) // 2 :]
+
+
+class _Open:
+    """The channels of one connection."""
+
+    def __init__(self, connection: Connection, plain: Channel, durable: Channel) -> None:
+        self.connection, self.plain, self.durable = connection, plain, durable
+        self.pools: set[str] = set()
+
+
+class Publisher:
+    """Calls that wait raise `Unavailable` while there is no connection; the others do nothing."""
+
+    def __init__(self, installation: Installation) -> None:
+        self.names, self._settings = installation.names, installation.settings
+        self.link = Link(installation.dial, "publisher", self._prepare)
+        self.refusals = Refusals()
+        self._open: _Open | None = None
+        self._dispatches = Batcher(self._dispatch)
+        self._turn = asyncio.Lock()
+        self._committing_since: float | None = None
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._dispatches.run())
+            await self.link.run()
+        raise AssertionError
+
+    @property
+    def healthy(self) -> bool:
+        """Connected, and not held up as by an alarm."""
+        now = asyncio.get_running_loop().time()
+        delay = max(self._dispatches.delay, now - (self._committing_since or now))
+        connected = self._open is not None and not self._open.connection.lost
+        return connected and delay < self._settings.term
+
+    def dispatch(self, dispatch: Dispatch) -> None:
+        if self.healthy and (dispatch.tickets or dispatch.ends or dispatch.wakes or dispatch.renew):
+            self._dispatches.add(dispatch)
+
+    async def flush(self) -> None:
+        """Wait until the broker has routed everything dispatched so far."""
+        await self._dispatches.drained()
+        now = self._current()
+        async with now.connection.guard():
+            await now.plain.basic_qos(prefetch_count=1)
+
+    async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
+        """Returns once the broker has them, with those that are too large for it."""
+        exchange = self.names.events
+        try:
+            taken = await self._events(exchange, events, routed)
+        except _TooLarge as error:
+            fitting = [event for event in events if len(event.body) <= error.limit]
+            large = [event for event in events if len(event.body) > error.limit]
+            for event in large:
+                what = f"event {event.id} on {event.topic} from {event.source}"
+                self._too_large(exchange, what, len(event.body), error.limit)
+            return large + await self.events(fitting, routed=routed)
+        if not taken:
+            self._refused(exchange)
+            if not routed:
+                await self._resend(events)
+        return []
+
+    async def reports(self, reports: Sequence[messages.Report]) -> None:
+        """One that is refused is repeated later, like any that the rows do not show."""
+        body = messages.encode(reports)
+        try:
+            await self._enqueue(self.names.state, body, content_type=JSON)
+        except _TooLarge as error:
+            if len(reports) == 1:
+                self._too_large(self.names.state, "a report", len(body), error.limit)
+                return
+            for half in _halves(reports):
+                await self.reports(half)
+
+    async def quarantine(self, queue: str, body: bytes, error: object) -> None:
+        """Put a malformed message on the error queue, for a person to look at."""
+        logging.getLogger("everwatch").warning(
+            "a malformed message on %s goes to %s: %.200s", queue, self.names.errors, error
+        )
+        about = {"queue": queue, "error": str(error)[:500]}
+        try:
+            await self._enqueue(self.names.errors, body, headers=about)
+        except _TooLarge as over:
+            self._too_large(self.names.errors, "a malformed message", len(body), over.limit)
+
+    async def depth(self, pool: str) -> int:
+        """How many messages wait in the pool's queue."""
+        now = self._current()
+        async with now.connection.guard(2 * self._settings.term):
+            await self._declare(now, pool)
+            found = await now.plain.queue_declare(self.names.start(pool), passive=True)
+        return found.message_count or 0
+
+    async def purge(self, pool: str) -> None:
+        now = self._current()
+        async with now.connection.guard(2 * self._settings.term):
+            await now.plain.queue_purge(self.names.start(pool))
+
+    def _current(self) -> _Open:
+        if self._open is None:
+            raise Unavailable("RabbitMQ is unreachable")
+        return self._open
+
+    async def _prepare(self, connection: Connection) -> None:
+        await topology.declare_common(connection, self.names)
+        connection.watch(plain := await connection.channel())
+        self._open = _Open(connection, plain, await _transactional(connection))
+
+    async def _declare(self, now: _Open, pool: str) -> None:
+        if pool not in now.pools:
+            await topology.declare_start(now.connection, self.names, pool)
+            now.pools.add(pool)
+
+    def _refused(self, where: str) -> None:
+        what = "a queue refused a message and misses it; is it full, with overflow reject-publish?"
+        self.refusals.note("queue_full", where, what)
+
+    def _too_large(self, where: str, what: str, size: int, limit: int) -> None:
+        said = f"{what} was not sent: it takes {size} bytes, and max_message_size is {limit}"
+        self.refusals.note("too_large", where, said)
+
+    async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
+        mark = {INSTALLATION: self.names.identity} | ({ROUTED: True} if routed else {})
+        return await self._commit(
+            lambda channel: (
+                _frames(
+                    channel,
+                    exchange,
+                    event.topic,
+                    event.body,
+                    content_type=JSON,
+                    message_id=event.id,
+                    headers={"source": event.source, "time": f"{event.time:.6f}", **mark},
+                )
+                for event in events
+            )
+        )
+
+    async def _resend(self, events: Sequence[Envelope]) -> None:
+        """The broker does not say which queue refused. It may be ours, and inboxes skip repeats."""
+        waits = pauses()
+        while not await self._events(self.names.resend, events, False):
+            self.refusals.note("queue_full", self.names.inbox, "it is full, so emits wait for it")
+            if len(events) > 1:
+                # All of them together may never fit.
+                earlier, events = _halves(events)
+                await self._resend(earlier)
+            else:
+                await asyncio.sleep(next(waits))
+
+    async def _enqueue(self, queue: str, body: bytes, **properties: Any) -> None:
+        if not await self._commit(
+            lambda channel: [_frames(channel, "", queue, body, **properties)]
+        ):
+            self._refused(queue)
+
+    async def _commit(self, frames: Callable[[Channel], Iterable[bytes]]) -> bool:
+        """Whether every queue took its messages."""
+        now = self._current()
+        async with now.connection.guard(), self._turn:
+            self._committing_since = asyncio.get_running_loop().time()
+            try:
+                await now.connection.write(b"".join(frames(now.durable)))
+                await now.durable.tx_commit()
+            except ChannelPreconditionFailed as error:
+                # One queue's or one message's trouble, which need not cost us the connection.
+                now.durable = await _transactional(now.connection)
+                if over := _TOO_LARGE.search(str(error)):
+                    raise _TooLarge(int(over[1])) from None
+                if _REFUSED not in str(error):
+                    raise
+                return False
+            finally:
+                self._committing_since = None
+        return True
+
+    async def _dispatch(self, batch: list[Dispatch]) -> None:
+        with suppress(Unavailable):
+            now = self._current()
+            async with now.connection.guard():
+                if signals := b"".join(self._signals(now.plain, batch)):
+                    await now.connection.write(signals)
+                tickets = [ticket for dispatch in batch for ticket in dispatch.tickets]
+                for pool in {ticket.pool for ticket in tickets}:
+                    await self._declare(now, pool)
+                for chunk in chunks(tickets, 1000):
+                    frames = b"".join([self._start(now.plain, ticket) for ticket in chunk])
+                    await now.connection.write(frames, wait=True)
+
+    def _start(self, channel: Channel, ticket: Ticket) -> bytes:
+        names = self.names
+        queue = names.start(ticket.pool) if ticket.target is None else names.home(ticket.target)
+        return _frames(channel, "", queue, messages.encode(Start(ticket.id, ticket.number)))
+
+    def _signals(self, channel: Channel, batch: list[Dispatch]) -> Iterable[bytes]:
+        ends = [end for dispatch in batch for end in dispatch.ends]
+        signals = [Signal(end=list(chunk)) for chunk in chunks(ends, 5000)]
+        if any(dispatch.renew for dispatch in batch):
+            signals.append(Signal(renew=True))
+        for signal in signals:
+            yield _frames(channel, self.names.stop, "", messages.encode(signal))
+        wakes: dict[int, set[int]] = {}
+        for dispatch in batch:
+            for owner, ids in dispatch.wakes.items():
+                wakes.setdefault(owner, set()).update(ids)
+        for owner, ids in wakes.items():
+            for chunk in chunks(list(ids), 5000):
+                body = messages.encode(Signal(wake=list(chunk)))
+                yield _frames(channel, "", self.names.stop_queue(owner), body)

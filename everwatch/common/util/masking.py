@@ -1,0 +1,104 @@
+"""Keeps secrets and URL passwords out of text that leaves the process."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from everwatch.common.util.known_secrets import Secrets, occurrences
+
+MASK = "***"
+SECRET_REFERENCE = re.compile(r"\$\{secret:([^{}]*)\}")
+SECRET_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+
+# Up to the last @ of the authority, as URL parsers read it.
+_USERINFO = re.compile(r"(://[^\s/?#:]{0,500}:)([^\s/?#]{1,2000})(?=@)")
+# A password with a bare / ? # or space. The URL is not valid, but is stored and shown all the same.
+_USER = r"://(?:[\w.%+@-]{0,500}+|\$\{secret:[\w-]{1,100}\}):"
+_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([\w.-]{{0,255}}+[:/])?)")
+_PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
+_COMMON_PORTS = {"80", "443", "8000", "8080", "8443"}
+_PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
+
+_ours = Secrets()
+# The secrets of whoever is writing, or None if that is nobody in particular.
+writers_secrets: Callable[[], Iterable[str] | None] = lambda: None  # noqa: E731
+
+
+def hide(secret: str) -> None:
+    """Mask a value of the process's own from now on."""
+    _ours.add(secret)
+
+
+def mask(text: str) -> str:
+    """The text without known secrets and URL passwords."""
+    kept, end = [], 0
+    for start, stop in sorted(occurrences(text, writers_secrets())):
+        # Secrets that overlap become one mask, which leaves no part of either.
+        if start >= end:
+            kept += [text[end:start], MASK]
+        end = max(end, stop)
+    return str(mask_urls("".join(kept) + text[end:]))
+
+
+def mask_urls(value: Any) -> Any:
+    """A JSON value without URL passwords. A reference to a secret is no password, and stays."""
+    if isinstance(value, str):
+        if "://" not in value:
+            return value
+        return _PARAMETER.sub(
+            _blank, _USERINFO.sub(_blank, _UNESCAPED.sub(_blank_unescaped, value))
+        )
+    if isinstance(value, dict):
+        return {key: mask_urls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_urls(item) for item in value]
+    return value
+
+
+def _blank_unescaped(match: re.Match[str]) -> str:
+    user, middle, host = match[1][3:-1], match[2], match[3] or ""
+    return (
+        match[1] + MASK
+        if _is_password(user, middle, host[:1].isalpha() or host[-1:] == ":")
+        else match[0]
+    )
+
+
+def _is_password(before: str, middle: str, host_follows: bool) -> bool:
+    """Whether `://before:middle@` is a login, or an address that some later @ happens to follow.
+
+    `//me:123/ab@host` can be read both ways. In doubt it is a login: a mask too many costs less.
+    """
+    if middle.startswith(("{", "${")):
+        return False
+    port = _PORT.match(middle)
+    if not port or int(port[0]) > 65535:
+        # As in "cannot reach http://host: tell ann@example.com".
+        return host_follows or middle[0] not in " \t\"',"
+    # As in /@ann and ?to=ann@example.com.
+    in_query = "=" in middle.rpartition(" ")[2].partition("?")[2]
+    if port[0] in _COMMON_PORTS or middle.endswith("/") or in_query:
+        return False
+    is_host = "." in before or before == "localhost" or before.startswith("$")
+    is_prose = middle.count(" ") > 1 or middle[port.end()] in "\"',{$"
+    return host_follows or not (is_host or is_prose)
+
+
+def _blank(match: re.Match[str]) -> str:
+    password = match[2]
+    if match[1].endswith("${secret:"):
+        # The user name is a reference, and its colon is not the one before the password.
+        user, colon, password = password.partition(":")
+        return match[1] + user + colon + (_hidden(password) if colon else "")
+    return match[1] + _hidden(password)
+
+
+def _hidden(password: str) -> str:
+    return password if SECRET_REFERENCE.fullmatch(password) else MASK
+
+
+def storable(text: str, limit: int) -> str:
+    """Masked text that Postgres takes, cut in the middle if it is longer than the limit."""
+    text = mask(text).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    half = limit // 2 - 2
+    return text if len(text) <= limit else f"{text[:half]} … {text[-half:]}"

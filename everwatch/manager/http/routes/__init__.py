@@ -1,0 +1,9 @@
+"""The calls of the HTTP API. Requests are matched in this order, so the busiest come first."""
+
+from everwatch.manager.http.routes import contents, events, manifests, observers, orders, services
+
+ROUTES = [
+    route
+    for module in (observers, orders, manifests, contents, events, services)
+    for route in module.routes
+]

@@ -1,0 +1,127 @@
+"""What an observer has gathered: its history, logs, state and inbox."""
+
+from typing import Any
+
+from msgspec import Raw
+from pydantic import Field
+
+from everwatch.common import api
+from everwatch.common.api import Page, Replay, StateEdit
+from everwatch.common.model import lifecycle
+from everwatch.common.model.events import MAX_STATE_BYTES, dump_changes
+from everwatch.common.model.spec import Strict
+from everwatch.common.postgres import deadlines, observers
+from everwatch.common.postgres.database import Connection, statements
+from everwatch.manager.core import Manager
+from everwatch.manager.http.routing import MAX_ID, Routes
+from everwatch.manager.pacing import pieces
+from everwatch.manager.planning.drafts import MASKED, masked
+from everwatch.manager.planning.parameters import strings
+from everwatch.manager.problems import Refusal
+from everwatch.manager.store import lookup
+
+SQL = statements(__file__)
+routes = Routes()
+
+EDITABLE = ("paused", "failed", "completed")
+PAGE_BYTES = 16 * 2**20
+
+
+class PageQuery(Strict):
+    limit: int = Field(1000, ge=1, le=10_000)
+    after: int | None = Field(None, ge=0, le=MAX_ID)
+
+
+class InboxQuery(PageQuery):
+    parked: bool = False
+
+
+async def _read(manager: Manager, name: str, statement: str, *arguments: object) -> list[Any]:
+    async with manager.reads.connection() as connection:
+        id = await lookup.one(connection, name)
+        return [dict(row) for row in await connection.fetch(SQL[statement], id, *arguments)]
+
+
+@routes.add("GET /v1/observers/{name}/history", Page[api.Transition])
+async def history(manager: Manager, name: str, query: PageQuery) -> Any:
+    """Its transitions, oldest first."""
+    found = await _read(manager, name, "history", query.after or 0, query.limit + 1)
+    items = found[: query.limit]
+    return {"items": items, "next": str(items[-1]["n"]) if len(found) > len(items) else None}
+
+
+@routes.add("GET /v1/observers/{name}/logs", Page[api.LogLine])
+async def logs(manager: Manager, name: str, query: PageQuery) -> Any:
+    """Its latest log lines, or those that follow `after`. `next` is the cursor to poll with."""
+    if query.after is None:
+        items = (await _read(manager, name, "latest_logs", query.limit))[::-1]
+    else:
+        items = await _read(manager, name, "logs", query.after, query.limit)
+    return {"items": items, "next": str(items[-1]["id"] if items else query.after or 0)}
+
+
+async def _state(connection: Connection, id: int) -> dict[str, Raw]:
+    state: dict[str, Raw] = {}
+    async for piece in pieces(await connection.fetch(SQL["state"], id)):
+        state |= {key: Raw(masked(value.decode())) for key, value in piece}
+    return state
+
+
+@routes.add("GET /v1/observers/{name}/state", dict[str, Any])
+async def state(manager: Manager, name: str) -> Any:
+    """Its committed keys."""
+    async with manager.reads.connection() as connection:
+        return await _state(connection, await lookup.one(connection, name))
+
+
+@routes.add("PATCH /v1/observers/{name}/state", dict[str, Any])
+async def edit_state(manager: Manager, name: str, body: StateEdit) -> Any:
+    """Store or delete keys while it is paused, failed or completed. Returns the new state."""
+    if any(MASKED.search(text) for _, text in strings(body.changes)):
+        raise Refusal(422, "changes: *** stands for a hidden password; write it in full")
+    try:
+        changes = dump_changes(body.changes)
+    except ValueError as error:
+        raise Refusal(422, f"changes: {error}") from None
+    async with manager.writes.transaction() as connection:
+        id = await lookup.one(connection, name)
+        for row in await observers.lock_ids(connection, [id]):
+            if row.follows is not None:
+                raise Refusal(409, f"{name!r} is {lifecycle.FOLLOWING}; edit its state after that")
+            if row.owner is not None or row.status not in EDITABLE:
+                said = f"{name!r} is {row.status}, and only a state at rest can be edited"
+                raise Refusal(409, f"{said}; `everwatch pause --wait` it first")
+        await connection.execute(SQL["edit_state"], id, list(changes), list(changes.values()))
+        await deadlines.show(connection, {(id, key): value for key, value in changes.items()})
+        if await connection.fetchval(SQL["state_size"], id) > MAX_STATE_BYTES:
+            raise Refusal(413, f"a state may take {MAX_STATE_BYTES // 2**20} MiB at most")
+    async with manager.reads.connection() as connection:
+        return await _state(connection, id)
+
+
+@routes.add("GET /v1/observers/{name}/inbox", Page[api.InboxItem])
+async def inbox(manager: Manager, name: str, query: InboxQuery) -> Any:
+    """The events that wait in its inbox, or else the parked ones, oldest first."""
+    wanted = "parked" if query.parked else "pending"
+    items = await _read(manager, name, "inbox", wanted, query.after or 0, query.limit, PAGE_BYTES)
+    more = False
+    for item in items:
+        item["data"], more = Raw(masked(item["data"].decode())), item.pop("more")
+    return {"items": items, "next": str(items[-1]["seq"]) if more else None}
+
+
+@routes.add("POST /v1/observers/{name}/inbox/replay", api.Replayed)
+async def replay(manager: Manager, name: str, body: Replay) -> Any:
+    """Put parked events back, at the end of its inbox. A parked deadline restarts it."""
+    async with manager.writes.transaction() as connection:
+        id = await lookup.one(connection, name)
+        locked = await observers.lock_ids(connection, [id])
+        count = await deadlines.replay(connection, id, body.ids)
+        # A running copy reads its state only as it starts.
+        stale = [row for row in locked if count and row.owner is not None]
+        orders = [(row, event) for row in stale if (event := lifecycle.order(row, "restart"))]
+        dispatch = await observers.store(connection, orders)
+        count += await connection.fetchval(SQL["replay"], id, body.ids)
+    dispatch.wakes = {row.owner: {id} for row in locked if row.owner is not None}
+    manager.publisher.dispatch(dispatch)
+    return {"count": count}

@@ -1,0 +1,76 @@
+"""Create and read observers."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from everwatch.common.api import Observer, ObserverDetail, Page
+from everwatch.common.model.lifecycle import Status
+from everwatch.common.model.spec import Entry, Strict, Text
+from everwatch.manager.core import Manager
+from everwatch.manager.http.routing import MAX_ID, Routes, reply
+from everwatch.manager.operations import apply, views
+from everwatch.manager.problems import Refusal
+from everwatch.manager.store import lookup, selectors
+
+routes = Routes()
+
+MAX_KEY = 255
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "schema": {"type": "string", "maxLength": MAX_KEY},
+}
+
+
+class CreateQuery(Strict):
+    allow_pending: bool = False
+    restore: bool = False
+
+
+class ListQuery(Strict):
+    selector: Text | None = None
+    status: Status | None = None
+    kind: Text | None = None
+    service: Text | None = None
+    q: Text | None = None
+    all: bool = False
+    limit: int = Field(1000, ge=1, le=10_000)
+    after: Annotated[Text, Field(pattern=r"^[^/]+(/-?[0-9]{1,18})?$")] | None = None
+
+
+@routes.add("POST /v1/observers", {201: Observer, 200: Observer}, extra={"parameters": [_KEY]})
+async def create(manager: Manager, request: Request, query: CreateQuery, body: Entry) -> Response:
+    """Create an observer. Repeating the call changes nothing, and answers 200."""
+    key = request.headers.get("idempotency-key")
+    if key and (len(key) > MAX_KEY or "\0" in key):
+        raise Refusal(422, f"an Idempotency-Key is text of {MAX_KEY} characters at most")
+    new, view = await apply.create(
+        manager, body, key, allow_pending=query.allow_pending, restore=query.restore
+    )
+    return reply(view, 201 if new else 200)
+
+
+@routes.add("GET /v1/observers", Page[Observer])
+async def list_observers(manager: Manager, query: ListQuery) -> Any:
+    """Observers by name. `q` is a part of the name, and `all` adds the deleted ones."""
+    name, _, grave = (query.after or "").partition("/")
+    return await views.page(
+        manager,
+        query.limit,
+        *selectors.parse(query.selector),
+        *(name, int(grave or MAX_ID), query.all or query.status == "deleted"),
+        *(query.status, query.kind, query.service, query.q),
+    )
+
+
+@routes.add("GET /v1/observers/{name}", ObserverDetail)
+async def show(manager: Manager, name: str) -> Any:
+    """The observer that holds the name, or else the last one that did."""
+    async with manager.reads.connection() as connection:
+        id = await lookup.one(connection, name)
+    if found := await views.detail(manager, id):
+        return found
+    raise lookup.unknown([name])

@@ -1,0 +1,86 @@
+"""Stop, pause, resume and restart, and how far observers are with those."""
+
+from typing import Any
+
+from everwatch.common.api import Observer, Order, Ordered, Progress, Selection
+from everwatch.common.postgres.database import Connection
+from everwatch.manager.core import Manager
+from everwatch.manager.http import bodies
+from everwatch.manager.http.routing import Routes
+from everwatch.manager.operations import views
+from everwatch.manager.problems import Refusal, some
+from everwatch.manager.store import lookup, rollouts, selectors
+from everwatch.manager.store.selectors import Selector
+
+SQL = selectors.statements(__file__)
+routes = Routes()
+
+EXAMPLES = 5
+
+
+def _selector(selection: Selection) -> Selector | None:
+    if bool(selection.names) == (selection.selector is not None):
+        raise Refusal(422, "give either names or a selector")
+    return None if selection.names else selectors.parse(selection.selector)
+
+
+async def _named(connection: Connection, names: list[str]) -> dict[str, tuple[int, bool]]:
+    found = await lookup.holders(connection, names)
+    if unknown := [name for name in names if name not in found]:
+        raise lookup.unknown(unknown)
+    return found
+
+
+@routes.add("POST /v1/orders", Ordered, limit=bodies.LARGE)
+async def order(manager: Manager, body: Order) -> Any:
+    """Give one order to the named or the selected observers, all or nothing."""
+    selector, names = _selector(body), list(dict.fromkeys(body.names))
+    async with manager.ordering() as changes:
+        if selector is None:
+            found = await _named(changes.connection, names)
+            deleted = [name for name, (_, gone) in found.items() if gone]
+            if deleted and body.verb != "stop":
+                said = f"cannot {body.verb} {some(deleted)}: deleted"
+                raise Refusal(409, f"{said}; `everwatch create --restore` brings one back")
+            ids = [id for id, gone in found.values() if not gone]
+        else:
+            selected = await lookup.selected(changes.connection, selector)
+            names, ids = [row[0] for row in selected], [row[1] for row in selected]
+        changed = await changes.order(ids, body.verb)
+        if body.verb == "stop":
+            coming = await rollouts.may_create(changes.connection, selector) if selector else ()
+            await rollouts.make_way(changes.connection, {*names, *coming}, refuse=False)
+    return {"names": names, "changed": changed}
+
+
+@routes.add("DELETE /v1/observers/{name}", Observer)
+async def stop(manager: Manager, name: str) -> Any:
+    """Stop an observer for good. Stopping it again changes nothing."""
+    async with manager.ordering() as changes:
+        id = await lookup.one(changes.connection, name)
+        await changes.order([id], "stop")
+        await rollouts.make_way(changes.connection, {name}, refuse=False)
+    for view in await views.by_ids(manager, [id]):
+        return view
+    raise lookup.unknown([name])
+
+
+@routes.add("POST /v1/progress", Progress, limit=bodies.LARGE)
+async def progress(manager: Manager, body: Selection) -> Any:
+    """How far the observers are with their last orders. It changes nothing."""
+    selector, names = _selector(body), list(dict.fromkeys(body.names))
+    chosen, arguments = ("named", [names]) if selector is None else ("selected", [*selector])
+    async with manager.reads.connection() as connection:
+        groups = await connection.fetch(SQL[chosen] + SQL["progress"], *arguments)
+        if sum(group["count"] for group in groups) < len(names):
+            await _named(connection, names)
+    # Those that have failed first, then those that are retrying.
+    odd = [g for g in groups if g["pending"] or g["status"] in ("failed", "retrying")]
+    odd.sort(key=lambda group: (group["pending"], group["status"]))
+    ids = [id for group in odd for id in group["ids"]][:EXAMPLES]
+    examples = await views.by_ids(manager, ids) if ids else []
+    return {
+        "statuses": {group["status"]: group["count"] for group in groups if not group["pending"]},
+        "pending": sum(group["count"] for group in groups if group["pending"]),
+        "examples": sorted(examples, key=lambda view: ids.index(view.id)),
+    }

@@ -1,0 +1,116 @@
+"""The fleet: its health, services and kinds, and moving work between services."""
+
+from collections import Counter
+from typing import Any
+
+from starlette.requests import Request
+
+from everwatch.common.api import Kind, Overview, Page, Rebalance, Rebalanced, Service, Session
+from everwatch.common.fleet import upkeep
+from everwatch.common.model import placement
+from everwatch.common.model.dispatch import Dispatch
+from everwatch.common.model.spec import Strict
+from everwatch.common.postgres import observers
+from everwatch.common.postgres.database import columns, statements
+from everwatch.common.util.errors import Unavailable, nearest
+from everwatch.common.util.loops import chunks
+from everwatch.manager.core import Manager
+from everwatch.manager.http.routing import Routes
+from everwatch.manager.problems import Refusal, shown
+from everwatch.manager.store import fleet
+
+SQL = statements(__file__)
+routes = Routes()
+
+HEALTH_DEADLINE = 3.0
+
+
+class ServiceQuery(Strict):
+    all: bool = False
+
+
+@routes.add("GET /healthz", dict[str, str], extra={"security": []})
+async def health(manager: Manager) -> Any:
+    """200 while Postgres answers. It needs no token, and so does not say why not."""
+    try:
+        async with manager.writes.connection(HEALTH_DEADLINE) as connection:
+            await connection.execute("SELECT")
+    except Unavailable:
+        raise Refusal(503, "Postgres is unreachable") from None
+    return {"status": "ok"}
+
+
+@routes.add("GET /v1/services", Page[Service])
+async def list_services(manager: Manager, query: ServiceQuery) -> Any:
+    """Each name's newest record, an ended one for an hour; or with `all`, every record."""
+    return {"items": await manager.services(all=query.all), "next": None}
+
+
+@routes.add("GET /v1/kinds", Page[Kind])
+async def list_kinds(manager: Manager) -> Any:
+    """The kinds of each pool, with the schemas of their parameters."""
+    return {"items": await fleet.kinds(manager.reads), "next": None}
+
+
+@routes.add("GET /v1/overview", Overview)
+async def overview(manager: Manager) -> Overview:
+    """Counts by status and pool, and the last hour's activity."""
+    return await manager.overview()
+
+
+@routes.add("POST /v1/services/{name}/drain", Service)
+async def drain(manager: Manager, name: str) -> Service:
+    """Make a service take no work, and hand on what has somewhere to go."""
+    return await _set_draining(manager, name, True)
+
+
+@routes.add("DELETE /v1/services/{name}/drain", Service)
+async def undrain(manager: Manager, name: str) -> Service:
+    """Let a service take work again."""
+    return await _set_draining(manager, name, False)
+
+
+async def _set_draining(manager: Manager, name: str, draining: bool) -> Service:
+    changed = await manager.writes.fetch(SQL["drain"], name, draining)
+    manager.publisher.dispatch(Dispatch(renew=bool(changed)))
+    services = await manager.services()
+    for service in services:
+        if changed and service.name == name:
+            return service
+    live = (service.name for service in services if service.status in fleet.LIVE)
+    raise Refusal(404, f"no live service is named {shown(name)!r}{nearest(shown(name), live)}")
+
+
+@routes.add("POST /v1/rebalance", Rebalanced)
+async def rebalance(manager: Manager, body: Rebalance) -> Any:
+    """Order the fewest moves that even the load of one pool, or of each."""
+    pools = [pool for (pool,) in await manager.reads.fetch(SQL["pools"])]
+    if body.pool is not None and body.pool not in pools:
+        raise Refusal(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
+    moved = []
+    async with manager.ordering() as changes:
+        connection = changes.connection
+        moves = []
+        names: dict[int, str] = {}
+        for pool in [body.pool] if body.pool else pools:
+            members = await upkeep.members(manager.writes, pool)
+            names |= {member.id: member.name for member in members}
+            placed: Any = await connection.fetch(SQL["placed"], [m.id for m in members])
+            moves += placement.rebalance(members, placed) if members else []
+        for chunk in chunks(sorted(moves), observers.CHUNK):
+            if not body.dry_run:
+                await observers.lock_ids(connection, [id for id, _, _ in chunk])
+            statement = SQL["would_move" if body.dry_run else "move"]
+            moved += await connection.fetch(statement, *columns(chunk, 3))
+        changes.dispatch.renew = bool(moved) and not body.dry_run
+    counts = Counter((names[source], names[target]) for _, source, target in moved)
+    return {
+        "moves": [{"source": s, "target": t, "count": n} for (s, t), n in sorted(counts.items())],
+        "names": sorted(row[0] for row in moved),
+    }
+
+
+@routes.add("GET /v1/session", Session)
+async def session(request: Request) -> Session:
+    """Which of the two tokens this call carries."""
+    return Session(read_only=request.scope["read_only"])

@@ -1,0 +1,109 @@
+"""A reply that streams events, each from a broker connection of its own."""
+
+import asyncio
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+import msgspec
+from aiormq.abc import DeliveredMessage
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from everwatch.common.fleet.inbox_router import envelope_of, is_foreign
+from everwatch.common.model.messages import MALFORMED
+from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq.connection import CONNECT_TIMEOUT, Connection, consume_batches
+from everwatch.common.util.errors import Unavailable
+from everwatch.manager.core import Manager
+from everwatch.manager.planning.drafts import masked
+from everwatch.manager.problems import Refusal
+
+MEDIA_TYPE = "application/x-ndjson"
+MOST_TAILS = 100
+KEEP_ALIVE = 10.0
+# A reader that falls further behind than this loses the oldest events.
+_CAPPED: dict[str, Any] = {
+    "x-max-length": 100_000,
+    "x-max-length-bytes": 64 * 2**20,
+    "x-overflow": "drop-head",
+}
+
+
+def line_of(message: DeliveredMessage) -> bytes:
+    try:
+        event = envelope_of(message)
+    except (*MALFORMED, ValueError):
+        return b""
+    # In valid JSON a line break can only be white space.
+    data = msgspec.Raw(masked(event.body.decode()).replace("\n", " ").replace("\r", " "))
+    time = datetime.fromtimestamp(event.time, UTC)
+    fields = {"id": event.id, "topic": event.topic, "data": data, "source": event.source}
+    return msgspec.json.encode(fields | {"time": time}) + b"\n"
+
+
+class Tail(Response):
+    _open: ClassVar[set[Connection]] = set()
+
+    def __init__(self, manager: Manager, pattern: str) -> None:
+        self._manager, self._pattern = manager, pattern
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if len(self._open) >= MOST_TAILS:
+            raise Refusal(429, f"{MOST_TAILS} tails are open; close one, or read from RabbitMQ")
+        self._open.add(connection := Connection(lambda: None))
+        try:
+            queue = await self._subscribe(connection)
+            headers = [(b"content-type", MEDIA_TYPE.encode()), (b"cache-control", b"no-store")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            with suppress(Unavailable):
+                await self._stream(connection, queue, receive, send)
+            await send({"type": "http.response.body"})
+        finally:
+            self._open.discard(connection)
+            connection.abort("closed by us")
+
+    async def _subscribe(self, connection: Connection) -> str:
+        names = self._manager.publisher.names
+        await self._manager.installation.dial(connection, "tail")
+        async with connection.guard(CONNECT_TIMEOUT):
+            await topology.declare_common(connection, names)
+            channel = await connection.channel()
+            queue = f"{names.prefix}.tail.{uuid.uuid4().hex}"
+            await channel.queue_declare(queue, exclusive=True, arguments=_CAPPED)
+            await channel.queue_bind(queue, names.events, self._pattern)
+        return queue
+
+    async def _stream(
+        self, connection: Connection, queue: str, receive: Receive, send: Send
+    ) -> None:
+        async def write(data: bytes) -> None:
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        async def write_ours(batch: list[DeliveredMessage]) -> None:
+            names = self._manager.publisher.names
+            await write(b"".join(line_of(each) for each in batch if not is_foreign(each, names)))
+
+        async def relay() -> None:
+            async with connection.guard():
+                await consume_batches(connection, queue, write_ours, 100)
+
+        async def keep_alive() -> None:
+            while True:
+                await write(b"\n")
+                await asyncio.sleep(KEEP_ALIVE)
+
+        async def disconnected() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        parts = keep_alive(), relay(), disconnected(), self._manager.closing.wait()
+        tasks = [asyncio.create_task(part) for part in parts]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        for task in done:
+            task.result()

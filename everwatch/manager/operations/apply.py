@@ -1,0 +1,179 @@
+"""Creates and manifests: check the entries, plan under the lock, then store all or nothing."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from everwatch.common.api import Apply
+from everwatch.common.model.spec import Entry
+from everwatch.common.postgres import succession
+from everwatch.common.postgres.database import LONG, Connection, statements
+from everwatch.common.postgres.observers import CHUNK
+from everwatch.common.util.loops import chunks
+from everwatch.manager.core import Manager
+from everwatch.manager.operations import views
+from everwatch.manager.operations.validation import Validation
+from everwatch.manager.pacing import packed, pieces
+from everwatch.manager.planning import drafts
+from everwatch.manager.planning.drafts import Draft, entry_of
+from everwatch.manager.planning.plan import Plan, Step, check_prune
+from everwatch.manager.problems import Refusal
+from everwatch.manager.store import budgets, capacity, lookup, rollouts, selectors
+from everwatch.manager.store.changes import Changes, Made
+from everwatch.manager.store.selectors import Selector
+
+SQL = statements(__file__)
+
+
+async def create(
+    manager: Manager, entry: Entry, key: str | None, *, allow_pending: bool, restore: bool
+) -> tuple[bool, Any]:
+    """Whether the observer is new, and its view."""
+    await manager.catalog.refresh()
+    validated = Validation(manager.catalog)
+    validated.add(0, entry)
+    await _finish(manager, validated, {})
+    draft, made = validated.drafts[0], None
+    fingerprint = drafts.fingerprint(draft) if key else ""
+    async with manager.ordering() as changes:
+        connection = changes.connection
+        id = await _recall(connection, key, fingerprint) if key else None
+        if id is None:
+            found = await _existing(connection, draft)
+            if isinstance(found, Step):
+                if not allow_pending:
+                    await capacity.check(connection, [found])
+                made = await _make(changes, found, manager.settings.retention if restore else None)
+                found = made.id
+            id = found
+            if key:
+                await connection.execute(SQL["remember"], key, fingerprint, id)
+    if made and not made.follows and not allow_pending and manager.publisher.healthy:
+        return True, views.just_made(draft, made)
+    for view in await views.by_ids(manager, [id]):
+        return made is not None, view
+    raise lookup.unknown([draft.name])
+
+
+async def _recall(connection: Connection, key: str, fingerprint: str) -> int | None:
+    for earlier, id in await connection.fetch(SQL["recall"], key):
+        if earlier != fingerprint:
+            raise Refusal(409, "this Idempotency-Key was used for another entry; use a new key")
+        return int(id)
+    return None
+
+
+async def _existing(connection: Connection, draft: Draft) -> int | Step:
+    """The id of this very observer if it exists, or else the step that creates it."""
+    stored = (await lookup.stored(connection, [draft.name])).get(draft.name)
+    plan = Plan()
+    plan.consider(0, draft, stored)
+    if stored and not stored.stopping and not plan.unchanged:
+        raise Refusal(
+            409,
+            f"{draft.name!r} already exists with a different spec; "
+            "change it with `everwatch apply`, or stop it first",
+        )
+    plan.check()
+    return stored.id if stored and plan.unchanged else plan.steps[0]
+
+
+async def _make(changes: Changes, step: Step, restore_within: float | None) -> Made:
+    name = step.entry.name
+    made = (await changes.perform([step]))[name]
+    if restore_within is not None:
+        last = await changes.connection.fetchval(SQL["last_stopped"], name, restore_within)
+        if last is None:
+            said = f"nothing to restore: no deleted observer named {name!r} is kept"
+            raise Refusal(409, f"{said}; create it without --restore")
+        await succession.restore(changes.connection, {made.id: last})
+    return made
+
+
+async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, Any]:
+    """An `api.Applied`. The entries come apart from the body, still encoded."""
+    selector = None if body.prune is None else selectors.parse(body.prune)
+    await manager.catalog.refresh()
+    validated = Validation(manager.catalog)
+    await validated.read(entries, body.defaults)
+    rates = {name: budget.rate for name, budget in body.budgets.items()}
+    await _finish(manager, validated, rates)
+    if body.dry_run:
+        async with manager.reads.connection(LONG) as connection:
+            plan = await _plan(connection, validated, body, selector)
+            replaced = await budgets.replaced(connection, rates)
+        changes = [packed([*map(_change, piece)]) async for piece in pieces(plan.steps)]
+        return _applied(plan, replaced) | {"changes": changes}
+    rollout = None
+    async with manager.ordering() as writes:
+        connection = writes.connection
+        plan = await _plan(connection, validated, body, selector)
+        replaced = await budgets.replaced(connection, rates)
+        await budgets.store(connection, {name: rates[name] for name in replaced})
+        named = validated.positions.keys() | plan.names("prune")
+        if selector is not None:
+            named |= await rollouts.may_create(connection, selector)
+        await rollouts.make_way(connection, named, refuse=body.rollback is not None)
+        await rollouts.settle_budgets(connection, rates.keys() - replaced)
+        if body.rollback is not None and plan.steps:
+            earlier = {name: (rate, rates[name]) for name, rate in replaced.items() if rate}
+            rollout = await rollouts.begin(connection, plan.steps, body.rollback, earlier)
+        else:
+            await rollouts.settle_budgets(connection, replaced.keys())
+            await writes.perform(plan.steps)
+    if rollout is not None:
+        manager.rollouts.ring()
+    return _applied(plan, replaced) | {"rollout": rollout}
+
+
+async def _finish(manager: Manager, validated: Validation, declared: dict[str, str]) -> None:
+    validated.finish(
+        declared | await budgets.rates(manager.reads) if validated.uses_budgets else ()
+    )
+
+
+async def _plan(
+    connection: Connection, validated: Validation, body: Apply, selector: Selector | None
+) -> Plan:
+    plan = Plan()
+    for chunk in chunks(validated.drafts, CHUNK):
+        stored = await lookup.stored(connection, [draft.name for draft in chunk])
+        for draft in chunk:
+            plan.consider(validated.positions[draft.name], draft, stored.get(draft.name))
+    plan.check()
+    prunes = []
+    if selector is not None:
+        found = await lookup.selected(connection, selector)
+        selected = [name for name, _, stopping in found if not stopping]
+        missing = [name for name in selected if name not in validated.positions]
+        check_prune(len(missing), len(selected), len(validated.drafts), body.max_prune)
+        gone = await lookup.stored(connection, missing)
+        prunes = [Step("prune", gone[name], gone[name]) for name in missing if name in gone]
+    if not body.allow_pending:
+        # A rollout prunes last, so what it creates cannot count on those slots.
+        steps = plan.steps if body.rollback else plan.steps + prunes
+        await capacity.check(connection, steps, locked=not body.dry_run)
+    plan.steps += prunes
+    return plan
+
+
+def _change(step: Step) -> dict[str, Any]:
+    return {
+        "name": step.entry.name,
+        "action": step.action,
+        "before": entry_of(step.before) if step.before else None,
+        "after": None if step.action == "prune" else entry_of(step.entry),
+    }
+
+
+def _applied(plan: Plan, replaced: dict[str, str | None]) -> dict[str, Any]:
+    return {
+        "created": plan.names("create"),
+        "updated": plan.names("update"),
+        "relabelled": plan.names("relabel"),
+        "pruned": plan.names("prune"),
+        "unchanged": plan.unchanged,
+        "budgets": list(replaced),
+        "changes": [],
+        "rollout": None,
+    }

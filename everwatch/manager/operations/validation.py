@@ -1,0 +1,126 @@
+"""Checks the entries of a call, all of them, before any transaction begins."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from everwatch.common.api import FieldError
+from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
+from everwatch.common.util.errors import nearest
+from everwatch.manager.http import bodies
+from everwatch.manager.pacing import pieces
+from everwatch.manager.planning.drafts import Draft, draft_of, dump
+from everwatch.manager.planning.parameters import bad_references, dotted
+from everwatch.manager.problems import MAX_ERRORS, Refusal, field_errors, invalid, shown
+from everwatch.manager.store.catalog import Catalog
+
+_MERGED = ("params", "labels", "retry")
+# Each entry gets a copy of the defaults, so a small body could fill the memory.
+MAX_COPIED_BYTES = 512 * 2**20
+
+
+def with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    entry = defaults | given
+    for key in _MERGED:
+        if isinstance(given.get(key), dict) and isinstance(defaults.get(key), dict):
+            entry[key] = defaults[key] | given[key]
+    return entry
+
+
+def check_defaults(defaults: dict[str, Any]) -> None:
+    """Once, rather than as a fault of every entry."""
+    if "name" in defaults:
+        raise invalid([FieldError(field="defaults.name", message="each entry names itself")])
+    try:
+        Entry.model_validate({"name": "any", "kind": "any"} | defaults, strict=True)
+    except ValidationError as error:
+        errors = field_errors(error, Entry)
+        raise invalid(
+            [FieldError(field=f"defaults.{e.field}", message=e.message) for e in errors]
+        ) from None
+
+
+class Validation:
+    """Once `finish` has passed, `drafts` holds every entry at its position."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._errors: list[FieldError] = []
+        self._budgets: dict[str, list[tuple[int, str]]] = {}
+        self.positions: dict[str, int] = {}
+        self.drafts: list[Draft] = []
+
+    @property
+    def uses_budgets(self) -> bool:
+        return bool(self._budgets)
+
+    async def read(self, entries: list[msgspec.Raw], defaults: dict[str, Any]) -> None:
+        check_defaults(defaults)
+        if len(dump(defaults)) * len(entries) > MAX_COPIED_BYTES:
+            said = f"defaults: their copies in all entries may take {MAX_COPIED_BYTES // 2**20} MiB"
+            raise Refusal(413, f"{said} at most; shorten them, or split the manifest")
+        async for piece in pieces(range(len(entries))):
+            for at in piece:
+                try:
+                    given = bodies.decode(entries[at], dict, "the entry")
+                except Refusal as refusal:
+                    self._fault(at, None, "", str(refusal))
+                else:
+                    self._validate(at, with_defaults(given, defaults) if defaults else given)
+                if len(self._errors) >= MAX_ERRORS:
+                    return
+
+    def _validate(self, at: int, given: dict[str, Any]) -> None:
+        try:
+            self.add(at, Entry.model_validate(given, strict=True))
+        except ValidationError as error:
+            faults = field_errors(error, Entry)
+            wrong = {fault.field.partition(".")[0] for fault in faults}
+            for fault in faults:
+                self._fault(at, given.get("name"), fault.field, fault.message)
+            if wrong.isdisjoint({"name", "kind", "params"}):
+                # What is wrong with the rest of it should not take another try to learn.
+                fields = given.keys() & Entry.model_fields.keys() - wrong
+                self.add(at, Entry.model_validate({key: given[key] for key in fields}))
+
+    def add(self, at: int, entry: Entry) -> None:
+        draft = draft_of(entry)
+        self.drafts.append(draft)
+        if self.positions.setdefault(entry.name, at) != at:
+            message = f"entry {self.positions[entry.name] + 1} already has this name"
+            self._fault(at, entry.name, "name", message)
+        for field, message in self._faults(at, entry, draft):
+            self._fault(at, entry.name, field, message)
+
+    def _faults(self, at: int, entry: Entry, draft: Draft) -> Iterator[tuple[str, str]]:
+        known = self._catalog.find(entry.kind, entry.pool)
+        if budget := entry.budget or (known and known.info.options.budget):
+            self._budgets.setdefault(budget, []).append((at, entry.name))
+        if known is None:
+            yield "kind", self._catalog.unknown(entry.kind)
+        elif len(draft.spec.encode()) > MAX_SPEC_BYTES:
+            yield "params", f"an observer's spec may take {MAX_SPEC_BYTES // 1024} KiB at most"
+        else:
+            faults = known.checker.faults(entry.params)
+            if "${secret" in draft.spec:
+                faults += bad_references(entry.params)
+            for path, message in faults:
+                yield dotted(path), message
+
+    def finish(self, budgets: Iterable[str]) -> None:
+        """Raise every error that was found, given the budgets that there are."""
+        known = set(budgets)
+        for n, budget in enumerate(self._budgets.keys() - known):
+            # Hints are slow to find among many.
+            hint = nearest(budget, known) if n < 3 else ""
+            message = f"unknown budget {budget!r}{hint or '; declare it under budgets'}"
+            for at, name in self._budgets[budget][: max(0, MAX_ERRORS - len(self._errors))]:
+                self._fault(at, name, "budget", message)
+        if self._errors:
+            raise invalid(sorted(self._errors, key=lambda error: error.entry or 0))
+
+    def _fault(self, at: int, name: object, field: str, message: str) -> None:
+        known_as = shown(name) if isinstance(name, str) else None
+        self._errors.append(FieldError(entry=at, name=known_as, field=field, message=message))

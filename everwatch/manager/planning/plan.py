@@ -1,0 +1,105 @@
+"""What a manifest would change, as plain functions of its entries and the stored observers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from everwatch.common.api import FieldError
+from everwatch.common.model.lifecycle import Ending
+from everwatch.manager.planning.drafts import Draft, load, same, unmask
+from everwatch.manager.planning.parameters import dotted
+from everwatch.manager.problems import MAX_ERRORS, Refusal, invalid
+
+Action = Literal["create", "update", "relabel", "prune"]
+
+_NO_PASSWORD = "*** stands for a hidden password, and none is stored for this URL; write it in full"
+
+
+class Stored(Draft, gc=False):
+    """An observer that is not deleted. `active`: it has or waits for a slot."""
+
+    id: int
+    generation: int
+    stopping: bool
+    active: bool
+    paused: bool
+    ending: Ending | None
+    ending_reason: str | None
+
+
+class Step(Struct, gc=False):
+    """One change to one observer. For a prune, `entry` is the one that goes."""
+
+    action: Action
+    entry: Draft
+    before: Stored | None = None
+    # For a create: the observer of its name that is still stopping.
+    replaces: int | None = None
+
+
+def action_for(draft: Draft, stored: Stored | None) -> Action | None:
+    if stored is None:
+        return "create"
+    if draft.pool != stored.pool or not same(draft.spec, stored.spec):
+        return "update"
+    if draft.labels != stored.labels and load(draft.labels) != load(stored.labels):
+        return "relabel"
+    return None
+
+
+def conflicts(draft: Draft, stored: Stored | None) -> Iterator[tuple[str, str]]:
+    if stored is not None and stored.kind != draft.kind:
+        yield "kind", f"it is of kind {stored.kind!r}, which cannot change; stop it first"
+
+
+@dataclass
+class Plan:
+    """Steps in the manifest's order, and then the prunes."""
+
+    steps: list[Step] = field(default_factory=list)
+    unchanged: int = 0
+    errors: list[FieldError] = field(default_factory=list)
+    status: int = 409
+
+    def consider(self, at: int, draft: Draft, stored: Stored | None) -> None:
+        replaces = None
+        if stored and stored.stopping:
+            replaces, stored = stored.id, None
+        draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None)
+        faults = [*conflicts(draft, stored)] if stored else []
+        if lacking:
+            faults += [(dotted(path), _NO_PASSWORD) for path in lacking]
+            self.status = 422
+        if faults:
+            for where, message in faults[: max(0, MAX_ERRORS - len(self.errors))]:
+                error = FieldError(entry=at, name=draft.name, field=where, message=message)
+                self.errors.append(error)
+        elif action := action_for(draft, stored):
+            self.steps.append(Step(action, draft, stored, replaces))
+        else:
+            self.unchanged += 1
+
+    def check(self) -> None:
+        if self.errors:
+            raise invalid(self.errors, self.status)
+
+    def names(self, action: Action) -> list[str]:
+        return [step.entry.name for step in self.steps if step.action == action]
+
+
+def check_prune(pruned: int, selected: int, entries: int, allowed: int | None) -> None:
+    """A file that was cut short, or the wrong one, must not stop a fleet."""
+    if allowed is not None:
+        why = f"more than the {allowed:,} allowed" if pruned > allowed else None
+    elif not entries:
+        why = "because the manifest is empty"
+    else:
+        why = "more than a tenth" if pruned * 10 > selected else None
+    if why:
+        raise Refusal(
+            409,
+            f"pruning would stop {pruned:,} of the {selected:,} selected observers, {why}; "
+            f"if that is meant, pass --max-prune {pruned}",
+        )

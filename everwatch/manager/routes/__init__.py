@@ -1,9 +1,0 @@
-"""The calls of the HTTP API. Requests are matched in this order, so the busiest come first."""
-
-from everwatch.manager.routes import contents, events, manifests, observers, orders, services
-
-ROUTES = [
-    route
-    for module in (observers, orders, manifests, contents, events, services)
-    for route in module.routes
-]

@@ -1,0 +1,63 @@
+"""Whether new observers fit. Counting a pool is slow, so `pools.demand` bounds it from above."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from everwatch.common.postgres.database import Connection, statements
+from everwatch.common.util.errors import nearest
+from everwatch.manager.planning.plan import Step
+from everwatch.manager.problems import Refusal
+
+SQL = statements(__file__)
+_OR_WAIT = "or pass --allow-pending to let it wait"
+
+
+@dataclass
+class Need:
+    added: int = 0
+    freed: int = 0
+    kinds: set[str] = field(default_factory=set)
+
+
+def needs(steps: Iterable[Step]) -> dict[str, Need]:
+    """By pool, the slots that these steps take and give up. A move to another pool does both."""
+    found: dict[str, Need] = {}
+
+    def need(pool: str) -> Need:
+        return found.get(pool) or found.setdefault(pool, Need())
+
+    for step in steps:
+        before, entry = step.before, step.entry
+        moves = before is not None and before.active and before.pool != entry.pool
+        if before is None or moves:
+            need(entry.pool).added += 1
+            need(entry.pool).kinds.add(entry.kind)
+        if before is not None and before.active and (moves or step.action == "prune"):
+            need(before.pool).freed += 1
+    return {pool: each for pool, each in found.items() if each.added}
+
+
+async def check(connection: Connection, steps: Iterable[Step], *, locked: bool = True) -> None:
+    """Refuse steps that do not fit. Only a holder of the orders' lock may lower the bound."""
+    for pool, need in needs(steps).items():
+        services = await connection.fetch(SQL["offer"], pool)
+        if not services:
+            hint = nearest(pool, await connection.fetchval(SQL["pools"]))
+            others = f" ({hint.removeprefix('; ')})" if hint else ""
+            said = f"no room: no service takes work in pool {pool!r}{others}"
+            raise Refusal(409, f"{said}; start one, {_OR_WAIT}")
+        for kind in need.kinds.difference(*(service["kinds"] for service in services)):
+            said = f"no room: no live service of pool {pool!r} has kind {kind!r}"
+            raise Refusal(409, f"{said}; start one that imports it, {_OR_WAIT}")
+        capacity = sum(service["capacity"] for service in services)
+        if services[0]["demand"] + need.added - need.freed <= capacity:
+            continue
+        taken = await connection.fetchval(SQL["count"], pool)
+        if need.added > need.freed and taken + need.added - need.freed > capacity:
+            raise Refusal(
+                409,
+                f"no room: pool {pool!r} has {capacity:,} slots, {taken - need.freed:,} are taken "
+                f"and this needs {need.added:,}; add a service, {_OR_WAIT}",
+            )
+        if locked:
+            await connection.execute(SQL["reset"], pool, taken)

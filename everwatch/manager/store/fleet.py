@@ -1,0 +1,113 @@
+"""The services and pools, as users see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, get_args
+
+import msgspec
+
+from everwatch.common.api import Activity, Kind, Overview, PoolSummary, Service
+from everwatch.common.model.lifecycle import Status
+from everwatch.common.postgres.database import Database, statements
+
+SQL = statements(__file__)
+
+LIVE = ("alive", "draining", "drained")
+_REASONS = {
+    "alive": "",
+    "draining": "its observers are moving to other services",
+    "drained": "it runs nothing, and can be stopped",
+    "dead": "it stopped answering, and its observers were freed",
+    "stopped": "it shut down",
+}
+
+
+def _service(row: Any) -> Service:
+    status, witnesses, reason = row["status"], [], ""
+    if status == "alive":
+        if row["draining"]:
+            status = "draining" if row["running"] else "drained"
+        witnesses = ["postgres"] * row["leased"] + ["broker"] * row["on_broker"]
+        reason = row["note"] if row["leased"] else "its lease has lapsed; it may be cut off or dead"
+        if not reason and not row["on_broker"]:
+            reason = "it has lost RabbitMQ, and takes no work until that is back"
+    derived = {"status": status, "reason": reason or _REASONS[status], "witnesses": witnesses}
+    return Service.model_validate(dict(row) | derived | {"covered": True})
+
+
+def _free(service: Service) -> int:
+    return max(0, service.capacity - service.running) if service.status == "alive" else 0
+
+
+async def services(database: Database, *, all: bool = False) -> list[Service]:
+    found = [_service(row) for row in await database.fetch(SQL["services"], all)]
+    free: Counter[str] = Counter()
+    for service in found:
+        free[service.pool] += _free(service)
+    for service in found:
+        service.covered = service.running <= free[service.pool] - _free(service)
+        if service.status == "draining" and not free[service.pool]:
+            service.reason = "its observers have nowhere to go; add a service to its pool"
+    return found
+
+
+def why_waiting(services: Sequence[Service], pool: str, kind: str, *, broker: bool) -> str | None:
+    """What keeps an observer from starting, or None if it should only be a moment."""
+    members = [s for s in services if s.pool == pool and s.status in LIVE]
+    able = [s for s in members if s.status == "alive" and kind in s.kinds]
+    roomy = [s for s in able if _free(s)]
+    if not members:
+        return f"pool {pool} has no live service; start one"
+    if not any(kind in s.kinds for s in members):
+        return f"no live service of pool {pool} has kind {kind}; start one that imports it"
+    if not able:
+        return f"every service of pool {pool} with kind {kind} is draining; start another"
+    if not roomy:
+        slots = sum(s.capacity for s in able)
+        return f"pool {pool} is full, with no room in {slots:,} slots; add a service"
+    if not broker:
+        return "RabbitMQ is unreachable; it starts once that is back"
+    if all(s.reason for s in roomy):
+        return f"service {roomy[0].name} has room, but: {roomy[0].reason}"
+    return None
+
+
+async def kinds(database: Database) -> list[Kind]:
+    return [
+        Kind.model_validate(msgspec.json.decode(info) | {"pool": pool, "services": offered})
+        for info, pool, offered in await database.fetch(SQL["kinds"])
+    ]
+
+
+async def overview(database: Database) -> Overview:
+    live = [service for service in await services(database) if service.status in LIVE]
+    statuses = dict.fromkeys(get_args(Status), 0)
+    waiting: Counter[str] = Counter()
+    for pool, status, count, unowned in await database.fetch(SQL["statuses"]):
+        statuses[status] += count
+        if status != "deleted":
+            waiting[pool] += unowned if status == "created" else 0
+    minutes: dict[datetime, dict[str, int]] = {}
+    for minute, event, count in await database.fetch(SQL["activity"]):
+        minutes.setdefault(minute, {})[event] = count
+    return Overview(
+        statuses=statuses,
+        pools=[
+            _pool(name, [service for service in live if service.pool == name], waiting[name])
+            for name in sorted({*waiting, *(service.pool for service in live)})
+        ],
+        activity=[Activity(minute=minute, counts=counts) for minute, counts in minutes.items()],
+        outbox=(await database.fetch(SQL["outbox"]))[0][0],
+    )
+
+
+def _pool(name: str, members: Sequence[Service], waiting: int) -> PoolSummary:
+    return PoolSummary(
+        name=name,
+        services=len(members),
+        capacity=sum(service.capacity for service in members if service.status == "alive"),
+        running=sum(service.running for service in members),
+        waiting=waiting,
+        survives_loss=bool(members) and all(service.covered for service in members),
+    )

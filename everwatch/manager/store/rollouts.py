@@ -1,0 +1,100 @@
+"""Rollouts as they are stored: begun by an apply, and read by users. `saga` runs them."""
+
+import math
+from collections.abc import Sequence, Set
+
+from msgspec import Struct
+
+from everwatch.common.api import Rollout, RolloutOptions
+from everwatch.common.postgres import replan
+from everwatch.common.postgres.database import Connection, Database, columns
+from everwatch.common.postgres.observers import CHUNK
+from everwatch.common.util.loops import chunks
+from everwatch.manager.planning.drafts import Draft, dump
+from everwatch.manager.planning.plan import Step
+from everwatch.manager.problems import Refusal, some
+from everwatch.manager.store import selectors
+
+SQL = selectors.statements(__file__)
+LARGEST_BATCH = 10_000
+# More names than this are matched here, since Postgres would try each against every step.
+FEW = 20
+
+
+class Terms(Struct):
+    batch: int
+    timeout: float
+    healthy_for: float
+    # The earlier and the new rate of each budget that the manifest changed.
+    budgets: dict[str, tuple[str, str]]
+
+
+def _json(draft: Draft | None) -> str | None:
+    if draft is None:
+        return None
+    return dump(Draft(draft.name, draft.kind, draft.pool, draft.spec, draft.labels))
+
+
+async def begin(
+    connection: Connection,
+    steps: Sequence[Step],
+    options: RolloutOptions,
+    budgets: dict[str, tuple[str, str]],
+) -> int:
+    batch = options.batch or min(math.ceil(len(steps) / 10), LARGEST_BATCH)
+    terms = Terms(batch, options.timeout, options.healthy_for, budgets)
+    id: int = await connection.fetchval(SQL["begin"], dump(terms))
+    for chunk in chunks(range(len(steps)), CHUNK):
+        values = [(n, *_record(steps[n])) for n in chunk]
+        await connection.execute(SQL["plan"], id, *columns(values, 7))
+    await replan.replan(connection)
+    return id
+
+
+def _record(step: Step) -> tuple[object, ...]:
+    before, after = step.before, None if step.action == "prune" else step.entry
+    found = (before.id, before.generation) if before else (None, None)
+    return step.entry.name, step.action, _json(before), _json(after), *found
+
+
+async def make_way(connection: Connection, names: Set[str], *, refuse: bool) -> None:
+    """A later manifest or stop has the last word on these names, even where it changes nothing.
+
+    Two rollouts cannot share an observer, since neither could say which spec was the earlier one.
+    """
+    few = list(names) if len(names) <= FEW else None
+    steps = await connection.fetch(SQL["open_steps"] + SQL["named"], few)
+    shared = [step for step in steps if step["name"] in names]
+    if shared and refuse:
+        id = shared[0]["rollout"]
+        which = some([step["name"] for step in shared if step["rollout"] == id])
+        raise Refusal(
+            409,
+            f"rollout {id} is still changing {which}; "
+            "wait for it, or apply without --rollback to overrule it",
+        )
+    for id in {step["rollout"] for step in shared}:
+        await mark(connection, id, [s["n"] for s in shared if s["rollout"] == id], "skipped")
+
+
+async def may_create(connection: Connection, selector: selectors.Selector) -> set[str]:
+    """The selected names that open rollouts create, or would bring back."""
+    found = await connection.fetch(SQL["open_steps"] + SQL["selected"], *selector)
+    return {name for (name,) in found}
+
+
+async def settle_budgets(connection: Connection, names: Set[str]) -> None:
+    """A later manifest has given these rates, so no open rollout may put earlier ones back."""
+    if names:
+        await connection.execute(SQL["settle_budgets"], list(names))
+
+
+async def mark(connection: Connection, rollout: int, steps: Sequence[int], state: str) -> None:
+    for chunk in chunks(steps, CHUNK):
+        await connection.execute(SQL["mark"], rollout, chunk, state)
+
+
+async def read(database: Database, first: int, last: int, limit: int) -> list[Rollout]:
+    """Those with ids in a range, newest first."""
+    found = await database.fetch(SQL["read"], first, last, limit)
+    return [Rollout.model_validate(dict(row)) for row in found]

@@ -1,0 +1,1 @@
+"""What an observer's author imports."""

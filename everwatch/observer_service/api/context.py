@@ -1,0 +1,236 @@
+"""The `ctx` that an observer is given."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from everwatch.common.model.events import (
+    MAX_COMMIT_BYTES,
+    MAX_STATE_BYTES,
+    MAX_VALUE_BYTES,
+    Envelope,
+    Event,
+    dump_changes,
+    dump_value,
+    load_value,
+)
+from everwatch.common.model.spec import WORD
+from everwatch.common.model.topics import check_topic
+from everwatch.common.util import masking
+from everwatch.observer_service.runtime.inbox import Inbox
+
+if TYPE_CHECKING:
+    from everwatch.observer_service.runtime.copy import Copy
+
+T = TypeVar("T")
+
+_log = logging.getLogger("everwatch.observer")
+
+
+class Json(bytes):
+    """Event data that is known to be JSON on one line, and goes out as it is."""
+
+
+class State(Mapping[str, Any]):
+    """The committed keys. Each read decodes afresh, so changing a value changes nothing here."""
+
+    __slots__ = ("_size", "_stored")
+
+    def __init__(self, stored: dict[str, bytes]) -> None:
+        self._stored = stored
+        self._size = sum(len(key) + len(value) for key, value in stored.items())
+
+    def __getitem__(self, key: str) -> Any:
+        return load_value(self._stored[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def _growth(self, changes: Mapping[str, bytes | None]) -> int:
+        new = sum(len(key) + len(value) for key, value in changes.items() if value is not None)
+        return new - sum(len(k) + len(self._stored[k]) for k in changes if k in self._stored)
+
+    def _apply(self, changes: Mapping[str, bytes | None]) -> None:
+        self._size += self._growth(changes)
+        for key, value in changes.items():
+            if value is None:
+                self._stored.pop(key, None)
+            else:
+                self._stored[key] = value
+
+
+class Context:
+    """One attempt's view of its observer. During an outage its calls wait; they do not raise."""
+
+    __slots__ = ("_copy",)
+
+    def __init__(self, copy: Copy) -> None:
+        self._copy = copy
+
+    @property
+    def name(self) -> str:
+        return self._copy.name
+
+    @property
+    def epoch(self) -> int:
+        """Higher for each new copy: a fencing token for outside systems."""
+        return self._copy.epoch
+
+    @property
+    def attempt(self) -> int:
+        """Tries since it was last healthy, this one included: 1 at first."""
+        return self._copy.failures + 1
+
+    @property
+    def log(self) -> logging.Logger:
+        """Lines carry observer, epoch and service, are masked, and reach `everwatch logs`."""
+        return _log
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        return self._copy.state
+
+    @property
+    def budget(self) -> str | None:
+        """The budget that its starts draw on, if it has one."""
+        return self._copy.run_options.budget
+
+    def hide(self, secret: str) -> None:
+        """Treat a value as a secret, such as a token that a login has returned."""
+        self._copy.hide(secret, given=False)
+
+    def mask(self, text: str, *, shortest: int = 8, cut: bool = False) -> str:
+        """Text for an event or the state, without this observer's own secrets.
+
+        Shorter ones stay, since they occur in honest data by chance. In text that was `cut`
+        short, the beginning of one at its end is masked too.
+        """
+        forms = self._copy.hidden
+        for form in forms:
+            if len(form) >= shortest:
+                text = text.replace(form, masking.MASK)
+        for form in forms if cut else ():
+            if size := next((n for n in range(len(form), 0, -1) if text.endswith(form[:n])), 0):
+                text = text[:-size] + masking.MASK
+        return text
+
+    def beat(self) -> None:
+        """Say that data is flowing. Once the attempt has ended, this does nothing."""
+        if self._copy.context is self:
+            self._copy.beat()
+
+    async def commit(
+        self,
+        changes: Mapping[str, Any] | None = None,
+        events: Iterable[tuple[str, Any]] = (),
+        ack: Event | None = None,
+    ) -> None:
+        """Store keys (None deletes), send events and consume `ack`: all of it or none.
+
+        Returns once that is durable. If the caller is cancelled meanwhile, it may still happen.
+        """
+        copy = self._current()
+        dumped = dump_changes(changes or {})
+        outgoing = [self._envelope(topic, data) for topic, data in events]
+        size = sum(len(v) for v in dumped.values() if v) + sum(len(e.body) for e in outgoing)
+        if size > MAX_COMMIT_BYTES:
+            raise ValueError(f"the commit takes {size} bytes; the limit is {MAX_COMMIT_BYTES}")
+        growth = copy.state._growth(dumped)
+        if growth > 0 and copy.state._size + growth > MAX_STATE_BYTES:
+            raise ValueError(f"the state would pass its limit of {MAX_STATE_BYTES} bytes")
+        await copy.confirmed()
+        copy.fence(self)
+        seq = None if ack is None else self._inbox().consume(ack)
+        copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))))
+        self.beat()
+
+    async def emit(self, topic: str, data: Any) -> None:
+        """Send an event without storing it first. Waits only while the buffer is full."""
+        copy = self._current()
+        event = self._envelope(topic, data)
+        if copy.supervisor.full(copy.name):
+            await copy.wait(copy.supervisor.room(copy.name))
+            copy.fence(self)
+        copy.emitted = copy.supervisor.emit(event)
+        copy.beat()
+
+    async def acquire(self, budget: str, cost: int = 1) -> None:
+        """Wait until the fleet-wide budget allows `cost` more, then act at once."""
+        if not isinstance(cost, int) or not 1 <= cost < 2**31:
+            raise ValueError("a cost is a whole number, 1 or more")
+        if not isinstance(budget, str) or not WORD.fullmatch(budget):
+            raise ValueError(f"{budget!r} is not the name of a budget")
+        await self._current().acquire(budget, int(cost))
+
+    @overload
+    async def shared(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
+    @overload
+    async def shared(self, factory: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def shared(self, factory: Callable[[], T]) -> T: ...
+    async def shared(self, factory: Callable[[], Any]) -> Any:
+        """What `factory` makes, once a runner. A context manager stays entered until its end."""
+        if "<locals>" in getattr(factory, "__qualname__", ""):
+            raise ValueError(
+                "ctx.shared needs a module-level function or class: a local one is a new "
+                "factory at each call, so nothing would be shared"
+            )
+        return await self._copy.supervisor.shared(factory, self._copy.kind.info.name)
+
+    @overload
+    def inbox(self, idle: None = None) -> AsyncIterator[Event]: ...
+    @overload
+    def inbox(self, idle: float) -> AsyncIterator[Event | None]: ...
+    def inbox(self, idle: float | None = None) -> AsyncIterator[Event | None]:
+        """The subscribed events, and None after each `idle` seconds without one.
+
+        Asking for the next event acknowledges the last, from this iterator or a new one.
+        """
+        return _Reader(self, idle)
+
+    def _inbox(self) -> Inbox:
+        copy = self._current()
+        if copy.inbox is None:
+            copy.inbox = Inbox(copy)
+        return copy.inbox
+
+    def _current(self) -> Copy:
+        if self._copy.context is not self:
+            self._copy.fence(self)
+        return self._copy
+
+    def _envelope(self, topic: str, data: Any) -> Envelope:
+        check_topic(topic)
+        ready = type(data) is Json and len(data) <= MAX_VALUE_BYTES
+        body = bytes(data) if ready else dump_value(data, f"the data of {topic!r}")
+        supervisor = self._copy.supervisor
+        return Envelope(
+            f"{supervisor.origin}-{next(supervisor.numbers)}", topic, body, self.name, time.time()
+        )
+
+
+class _Reader:
+    __slots__ = ("_context", "_idle")
+
+    def __init__(self, context: Context, idle: float | None) -> None:
+        self._context, self._idle = context, idle
+
+    def __aiter__(self) -> _Reader:
+        return self
+
+    async def __anext__(self) -> Event | None:
+        return await self._context._inbox().next(self._idle)

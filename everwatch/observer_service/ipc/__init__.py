@@ -1,0 +1,1 @@
+"""All that a supervisor and its runners share."""

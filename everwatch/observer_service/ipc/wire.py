@@ -1,0 +1,166 @@
+"""What a supervisor and a runner say to each other. Order is kept in both directions."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from everwatch.common.model.events import Envelope
+from everwatch.common.model.lifecycle import Outcome
+
+# How many of an observer's log lines are kept: (observer, epoch, time, level, message).
+LINES_KEPT = 200
+LogLine = tuple[int, int, float, str, str]
+
+
+class Message(Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Begin(Message):
+    """Run this copy. `spec` is JSON; `wait` is what is left of its back-off."""
+
+    id: int
+    epoch: int
+    name: str
+    kind: str
+    spec: bytes
+    attempt: int = 0
+    wait: float = 0.0
+    state: dict[str, bytes] | None = None
+    # Whether the claim has already written `processing`, so that no report need say it.
+    announced: bool = False
+    trace: str | None = None
+    # What it did to its last runner, if that is to count as a failed attempt.
+    blame: tuple[str, str] | None = None
+
+
+class Cancel(Message):
+    ids: list[int]
+
+
+class Ping(Message):
+    """Answered by `Pulse`. During an outage, a cleanup that waits on us is not stuck."""
+
+    outage: bool
+
+
+class Answer(Message):
+    """The end of a `Call`."""
+
+    call: int
+    error: str | None = None
+    fenced: bool = False
+    # For `Acquire`: the permit is void after this time on the lifeline's clock.
+    until: float = 0.0
+    # For `Fetch`.
+    events: list[tuple[int, Envelope]] = []
+
+
+class Hello(Message):
+    """The runner's kinds as JSON, or why it could not load them."""
+
+    kinds: list[str]
+    error: str | None = None
+
+
+class Pulse(Message):
+    """The loop is turning. Carries when each observer last had data, and what they logged."""
+
+    beats: dict[int, float]
+    logs: list[LogLine]
+
+
+class Told(Message):
+    """A change of status within the epoch."""
+
+    id: int
+    epoch: int
+    event: str
+    status: Literal["created", "processing", "retrying"]
+    reason: str
+
+
+class Tried(Message):
+    """The count of failures in a row has changed. `wait` is the back-off, if there is one."""
+
+    id: int
+    epoch: int
+    attempt: int
+    wait: float | None = None
+    error: str | None = None
+    # The inbox event that was in hand, which has failed once more. 0 stands for the oldest.
+    event: int | None = None
+
+
+class Ended(Message):
+    """The copy is really gone, with all that it started."""
+
+    id: int
+    epoch: int
+    outcome: Outcome = "cancelled"
+    reason: str = ""
+
+
+class Stuck(Message):
+    """An attempt has not ended within the grace. `outcome` holds once its runner is gone."""
+
+    id: int
+    epoch: int
+    stack: str
+    what: str
+    outcome: Outcome = "cancelled"
+    reason: str = ""
+
+
+class Hold(Message):
+    budget: str
+    seconds: float
+
+
+class Call(Message):
+    call: int
+
+
+class Commit(Call):
+    id: int
+    epoch: int
+    changes: dict[str, bytes | None]
+    events: list[Envelope]
+    ack: int | None
+
+
+class Emit(Call):
+    """Many copies' events. The runner has fenced each, and sends it ahead of its copy's `Ended`."""
+
+    events: list[Envelope]
+
+
+class Acquire(Call):
+    id: int
+    epoch: int
+    budget: str
+    cost: int
+
+
+class Withdraw(Message):
+    """Nobody waits for this `Acquire` any more."""
+
+    call: int
+    budget: str
+
+
+class Fetch(Call):
+    """Answered once the inbox has events, and after every commit sent before it.
+
+    With `after`, it asks for the events behind that row, and is answered even if there are none.
+    """
+
+    id: int
+    epoch: int
+    after: int = 0
+
+
+Down = Begin | Cancel | Ping | Answer
+# Each names the copy that it comes from, and counts only while that copy holds its slot.
+FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
+Up = FromCopy | Hello | Pulse | Hold | Emit | Withdraw

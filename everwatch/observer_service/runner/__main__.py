@@ -1,0 +1,140 @@
+"""A runner: the process in which user code runs, one asyncio task a copy.
+
+The supervisor starts it with three sockets: the pipe, a side channel for the watchdog, and the
+far end of a lifeline.
+"""
+
+import asyncio
+import contextvars
+import gc
+import json
+import os
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.masking import storable
+from everwatch.observer_service.api.kinds import Kind
+from everwatch.observer_service.ipc.pipe import Pipe
+from everwatch.observer_service.ipc.wire import (
+    Answer,
+    Begin,
+    Cancel,
+    Down,
+    Ended,
+    Hello,
+    Ping,
+    Pulse,
+    Up,
+)
+from everwatch.observer_service.runner import log_capture, watchdog
+from everwatch.observer_service.runner.loading import load_kinds
+from everwatch.observer_service.runtime import adoption, overdue, signals
+from everwatch.observer_service.runtime.copy import Copy
+from everwatch.observer_service.runtime.spawning import family
+from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
+
+
+class Runner:
+    def __init__(self, config: dict[str, Any], recent: log_capture.Recent) -> None:
+        self._recent = recent
+        self.closed = asyncio.Event()
+        self.pipe = Pipe(Down, self._received, self.closed.set)
+        folder = config["secrets_dir"]
+        self.supervisor = SupervisorClient(
+            self._send, Path(folder) if folder else None, config["stop_grace"]
+        )
+        self.kinds: dict[str, Kind] = {}
+        self._copies: dict[int, Copy] = {}
+
+    def _send(self, message: Up) -> None:
+        if type(message) is Ended:
+            del self._copies[message.id]
+        self.pipe.send(message)
+
+    def _received(self, message: Down) -> None:
+        match message:
+            case Begin():
+                copy = self._copies[message.id] = Copy(
+                    self.supervisor, self.kinds[message.kind], message
+                )
+                contextvars.Context().run(copy.begin, message)
+            case Answer():
+                self.supervisor.answered(message)
+            case Cancel():
+                for id in message.ids:
+                    if id in self._copies:
+                        self._copies[id].cancel()
+            case Ping():
+                beats, self.supervisor.beats = self.supervisor.beats, {}
+                self.pipe.send(Pulse(beats, self._recent.take()))
+                self._find_stuck(message.outage)
+
+    def _find_stuck(self, outage: bool) -> None:
+        now, ending = self.supervisor.loop.time(), self.supervisor.ending
+        for id, since in ending.items():
+            copy = self._copies[id]
+            if outage and copy.waiting:
+                ending[id] = now
+            elif now - since > self.supervisor.grace:
+                self.pipe.send(overdue.describe(copy))
+
+
+async def _serve(
+    config: dict[str, Any], recent: log_capture.Recent, kinds: dict[str, Kind], error: str | None
+) -> None:
+    loop, runner = asyncio.get_running_loop(), Runner(config, recent)
+    runner.kinds = kinds
+    runner.pipe.send(Hello([kind.info.model_dump_json() for kind in kinds.values()], error))
+    await loop.connect_accepted_socket(lambda: runner.pipe, socket.socket(fileno=config["pipe"]))
+    loop.set_task_factory(adoption.adopt)
+    loop.set_default_executor(adoption.executor())
+    await runner.closed.wait()
+    await runner.supervisor.close()
+
+
+def _disown(descriptors: list[int]) -> None:
+    """A forked child must not keep our ends open, or our death would go unnoticed."""
+    with Path(os.devnull).open() as null:
+        for descriptor in descriptors:
+            os.dup2(null.fileno(), descriptor, inheritable=False)
+
+
+def main() -> None:
+    config = json.loads(sys.argv.pop())
+    descriptors = [config["pipe"], config["side"], config["lifeline"]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=lambda: _disown(descriptors))
+    side = socket.socket(fileno=config["side"])
+    watchdog.obey_deadlines(side)
+    watchdog.answer_samples(side)
+    signals.reserve()
+    family.found(config["family"])
+    adoption.install()
+    recent = log_capture.install(config["log_level"], config["name"])
+    kinds, error = {}, None
+    try:
+        folders = [Path(folder) for folder in config["allow_folders"]]
+        kinds = load_kinds(config["imports"], folders, config["allow_programs"])
+    except EverwatchError as failure:
+        error = storable(str(failure), 1000)
+    # Starting thousands of tasks at once would set off hundreds of collections.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    loop = signals.Loop()
+    asyncio.set_event_loop(loop)
+    serving = loop.create_task(_serve(config, recent, kinds, error))
+    serving.add_done_callback(lambda _: loop.stop())
+    while not serving.done():
+        # These two leave the loop, but they have already ended the task that raised them.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+    serving.result()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Runs copies of observers: in a runner, under `everwatch run`, or in a test."""

@@ -1,0 +1,73 @@
+"""`everwatch run`: one observer in this process, with its events on standard output."""
+
+import asyncio
+import faulthandler
+import json
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from everwatch.common.model.events import Envelope
+from everwatch.common.model.spec import Spec
+from everwatch.common.util import logs
+from everwatch.common.util.errors import EverwatchError
+from everwatch.observer_service.runtime import signals
+from everwatch.observer_service.runtime.copy import log
+from everwatch.observer_service.runtime.standalone import STOP_GRACE, Standalone, find_kind
+
+
+class _Foreground(Standalone):
+    def publish(self, events: list[Envelope], *, committed: bool) -> None:
+        try:
+            sys.stdout.writelines(map(_line, events))
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. Python flushes once more at its exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self.copy.cancel()
+
+    def failed(self, error: BaseException) -> None:
+        # There is no `show` to ask for it, but once in a run of failures is enough.
+        if self.failures == 0 and not isinstance(error, EverwatchError | OSError):
+            log.warning("it raised an exception", exc_info=error)
+
+    async def run(self) -> int:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        @cache
+        def interrupted() -> None:
+            # A blocked loop or a thread that never ends must not outlast the grace either.
+            faulthandler.dump_traceback_later(STOP_GRACE + 2, exit=True)
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(stop.set)
+
+        signals.on_ending(interrupted)
+        try:
+            async with self.running():
+                ends = [asyncio.create_task(event.wait()) for event in (stop, self.line.ended)]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        except EverwatchError:
+            # What would not end for us would keep Python from exiting too.
+            faulthandler.dump_traceback_later(2, exit=True)
+            raise
+        if self.status == "completed":
+            log.info("completed")
+        return int(self.status == "failed")
+
+
+def _line(envelope: Envelope) -> str:
+    event = envelope.open()
+    fields = {"id": event.id, "topic": event.topic, "data": event.data, "source": event.source}
+    return json.dumps(fields | {"time": event.time.isoformat()}) + "\n"
+
+
+def run_foreground(
+    kind: str, params: dict[str, Any], *, name: str, secrets_dir: Path | None
+) -> int:
+    """Run a registered kind until it ends or is interrupted, and return the exit code."""
+    observer = _Foreground(find_kind(kind), name, Spec(params=params), secrets_dir)
+    logs.configure("info", lambda: {"observer": name})
+    with asyncio.Runner(loop_factory=signals.Loop) as runner:
+        return runner.run(observer.run())

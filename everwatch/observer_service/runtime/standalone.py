@@ -1,0 +1,227 @@
+"""Stands in for the supervisor of one observer, for `everwatch run` and `everwatch.testing`.
+
+The copy, its context and its retries are the real ones. State and inbox live in this process,
+and every budget is granted at once.
+"""
+
+import asyncio
+import contextvars
+import math
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from everwatch.common.model.events import PARK_AFTER, Envelope
+from everwatch.common.model.spec import Spec
+from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.observer_service.api.kinds import Kind, registry
+from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.runtime import adoption, overdue
+from everwatch.observer_service.runtime.copy import Copy
+from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
+
+STOP_GRACE = 10.0
+
+# For each loop: the task factory that it had, once for every user of ours.
+_factories: dict[asyncio.AbstractEventLoop, list[Any]] = {}
+
+
+def find_kind(name: str) -> Kind:
+    if name not in registry:
+        raise EverwatchError(f"unknown kind {name!r}{nearest(name, registry)}")
+    return registry[name]
+
+
+class Mailbox:
+    """An inbox as the tables keep it: each id once, in order, with a count of failures."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[int, Envelope] = {}
+        self.parked: list[Envelope] = []
+        self._seen: set[str] = set()
+        self._failures: Counter[int] = Counter()
+
+    def add(self, event: Envelope) -> None:
+        if event.id not in self._seen:
+            self._seen.add(event.id)
+            self.waiting[len(self._seen)] = event
+
+    def fail(self, seq: int) -> None:
+        self._failures[seq] += 1
+        if self._failures[seq] >= PARK_AFTER:
+            self.parked.append(self.waiting.pop(seq))
+
+
+class _Line(SupervisorClient):
+    """One epoch's host. Like a socket, it delivers in a later turn of the loop."""
+
+    def __init__(self, owner: "Standalone") -> None:
+        super().__init__(self._send, owner.secrets_dir, STOP_GRACE)
+        self.owner = owner
+        self.cut = False
+        self.stuck: EverwatchError | None = None
+        self.ended = asyncio.Event()
+
+    def _send(self, message: wire.Up) -> None:
+        self.loop.call_soon(self._receive, message, context=contextvars.Context())
+
+    def _receive(self, message: wire.Up) -> None:
+        if not self.cut:
+            self.owner.handle(message)
+        if isinstance(message, wire.Ended):
+            self.ended.set()
+        elif self.cut and isinstance(message, wire.Call):
+            self.answered(wire.Answer(message.call, error="the copy has crashed", fenced=True))
+
+    def failed(self, error: BaseException) -> None:
+        if not self.cut:
+            self.owner.failed(error)
+
+    async def back_off(self, seconds: float) -> None:
+        await asyncio.sleep(min(seconds, self.owner.longest_wait))
+
+
+class Standalone:
+    """Answers one observer's messages. Subclasses decide what becomes of its events."""
+
+    line: _Line
+    copy: Copy
+
+    def __init__(self, kind: Kind, name: str, spec: Spec, secrets_dir: Path | None) -> None:
+        _check_names(kind, spec.params)
+        self.kind, self.name, self.spec, self.secrets_dir = kind, name, spec, secrets_dir
+        self.status, self.reason = "created", ""
+        self.epoch = self.failures = 0
+        self.longest_wait = math.inf
+        self.stored: dict[str, bytes] = {}
+        self.mailbox = Mailbox()
+        self.fetch: wire.Fetch | None = None
+
+    def publish(self, events: list[Envelope], *, committed: bool) -> None:
+        """Events have left the observer."""
+
+    def failed(self, error: BaseException) -> None:
+        """An attempt has ended in this error."""
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with _adopting(asyncio.get_running_loop()):
+            self.begin()
+            self._watch()
+            try:
+                yield
+            finally:
+                self._watching.cancel()
+                await self.end()
+
+    def _watch(self) -> None:
+        line = self.line
+        self._watching: asyncio.TimerHandle = line.loop.call_later(line.grace / 20, self._watch)
+        since = line.ending.get(self.copy.id, math.inf)
+        if line.loop.time() > since + line.grace and not self.copy.stopping:
+            self.failed(self._give_up())
+
+    def _give_up(self) -> EverwatchError:
+        """There is no runner to kill, and a next attempt would not be alone."""
+        line, stuck = self.line, overdue.describe(self.copy)
+        self.status, self.reason = "failed", f"it {stuck.what}"
+        line.stuck = EverwatchError(f"{self.name} has {stuck.what}\n{stuck.stack}".strip())
+        line.cut = True
+        line.offspring.clear()
+        self.copy.cancel()
+        line.ended.set()
+        return line.stuck
+
+    def begin(self) -> None:
+        """Start a copy under a new epoch."""
+        self.epoch += 1
+        spec = self.spec.model_dump_json(exclude_none=True).encode()
+        kind, state = self.kind.info.name, dict(self.stored)
+        begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
+        self.line, self.fetch = _Line(self), None
+        self.copy = Copy(self.line, self.kind, begin)
+        contextvars.copy_context().run(self.copy.begin, begin)
+
+    async def end(self) -> None:
+        """Cancel the copy, and wait until it is gone with all that it started."""
+        line = self.line
+        self.copy.cancel()
+        try:
+            await asyncio.wait_for(line.ended.wait(), STOP_GRACE)
+        except TimeoutError:
+            self._give_up()
+        finally:
+            await line.close()
+        if line.stuck:
+            raise line.stuck
+
+    def handle(self, message: wire.Up) -> None:
+        match message:
+            case wire.Told():
+                self.status, self.reason = message.status, message.reason
+            case wire.Ended(outcome="completed" | "failed"):
+                self.status, self.reason = message.outcome, message.reason
+            case wire.Tried():
+                self.failures = message.attempt
+                if message.event:
+                    self.mailbox.fail(message.event)
+            case wire.Commit():
+                self.commit(message)
+            case wire.Emit():
+                self.publish(message.events, committed=False)
+                self.line.answered(wire.Answer(message.call))
+            case wire.Acquire():
+                self.line.answered(wire.Answer(message.call, until=math.inf))
+            case wire.Fetch(after=after) if after:
+                behind = [row for row in self.mailbox.waiting.items() if row[0] > after]
+                self.line.answered(wire.Answer(message.call, events=behind))
+            case wire.Fetch():
+                self.fetch = message
+                self.serve()
+
+    def commit(self, commit: wire.Commit) -> None:
+        self.store(commit)
+        self.line.answered(wire.Answer(commit.call))
+
+    def store(self, commit: wire.Commit) -> None:
+        for key, value in commit.changes.items():
+            if value is None:
+                self.stored.pop(key, None)
+            else:
+                self.stored[key] = value
+        if commit.ack is not None:
+            del self.mailbox.waiting[commit.ack]
+        self.publish(commit.events, committed=True)
+
+    def serve(self) -> None:
+        """Answer the open fetch, if there is something to give."""
+        if self.fetch is not None and self.mailbox.waiting:
+            fetch, self.fetch = self.fetch, None
+            self.line.answered(wire.Answer(fetch.call, events=list(self.mailbox.waiting.items())))
+
+
+def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
+    """Refuse a misspelt parameter, as the manager would."""
+    schema = kind.info.params_schema
+    if schema.get("additionalProperties") is False:
+        known = schema["properties"]
+        for name in sorted(params.keys() - known.keys()):
+            hint = nearest(name, known)
+            raise EverwatchError(f"kind {kind.info.name!r} has no parameter {name!r}{hint}")
+
+
+@contextmanager
+def _adopting(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    before = _factories.setdefault(loop, [])
+    before.append(loop.get_task_factory())
+    adoption.install()
+    loop.set_task_factory(adoption.adopt)
+    loop.set_default_executor(adoption.executor())
+    try:
+        yield
+    finally:
+        loop.set_task_factory(before.pop())
+        if not before:
+            del _factories[loop]

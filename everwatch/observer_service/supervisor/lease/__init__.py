@@ -1,0 +1,1 @@
+"""Whether the service may keep its observers."""

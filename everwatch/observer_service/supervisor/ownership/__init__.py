@@ -1,0 +1,1 @@
+"""Which observers the service has: from start message to release."""

@@ -1,0 +1,156 @@
+"""The statements by which a service takes and gives up rows. Each is safe to repeat."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from everwatch.common.model import lifecycle
+from everwatch.common.model.dispatch import Dispatch
+from everwatch.common.model.lifecycle import Outcome
+from everwatch.common.model.spec import KindInfo
+from everwatch.common.postgres import observers
+from everwatch.common.postgres.database import Database, columns, statements
+from everwatch.common.settings import ServiceSettings
+from everwatch.observer_service.ipc.wire import Begin
+from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.runners.runners import Fate
+
+_SQL = statements(__file__)
+SQL = {name: text.replace("{claimed}", _SQL["claimed"]) for name, text in _SQL.items()}
+
+
+@dataclass
+class Claims:
+    """What came of a batch of claims, by observer. One that is in none of these is stale."""
+
+    # What to run, and whether alone.
+    won: dict[int, tuple[Begin, bool]] = field(default_factory=dict)
+    # Of those, the ones that have state, with its size.
+    stateful: dict[int, int] = field(default_factory=dict)
+    # Ours at this epoch, but no longer to be run here.
+    unwanted: dict[int, int] = field(default_factory=dict)
+    # The ticket is good, but the row has this other owner.
+    contested: dict[int, int] = field(default_factory=dict)
+    # Of those owners, the ones that are buried: the row was locked at the time.
+    buried: set[int] = field(default_factory=set)
+    # The ticket is good and the row free: we lack its kind, or it was locked or freed just now.
+    free: dict[int, str] = field(default_factory=dict)
+
+
+class Ownership:
+    def __init__(
+        self, settings: ServiceSettings, database: Database, me: int, kinds: Mapping[str, KindInfo]
+    ) -> None:
+        self._settings, self._database, self._me, self._kinds = settings, database, me, kinds
+        budgets = {name: info.options.budget for name, info in kinds.items()}
+        self._budgets = msgspec.json.encode(budgets).decode()
+        self._solo_kinds = [k for k, info in kinds.items() if info.options.isolation == "process"]
+
+    async def claim(
+        self, slots: Sequence[Slot], fates: Mapping[int, Fate], *, warm: bool
+    ) -> Claims:
+        """`slots` are in id order. `warm` says that a shared runner is up."""
+        claims, stateful = Claims(), []
+        asked = (
+            (slot.id, slot.ticket, slot.epoch, None, False)
+            if (fate := fates.get(slot.id)) is None
+            else (slot.id, slot.ticket, slot.epoch, fate.reason or None, fate.stack is not None)
+            for slot in slots
+        )
+        async with self._database.connection() as connection:
+            won: list[Any] = await connection.fetch(
+                SQL["claim"], self._me, *columns(asked, 5), self._budgets, warm, self._solo_kinds
+            )
+            if len(won) < len(slots):
+                taken = {row[0] for row in won}
+                rest = {slot.id: slot for slot in slots if slot.id not in taken}
+                for row in await connection.fetch(SQL["inspect"], list(rest)):
+                    if self._sort(rest[row["id"]], row, claims):
+                        won.append(row[3:])
+            if owners := set(claims.contested.values()):
+                claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
+            for id, epoch, name, kind, spec, attempt, wait, told, trace, alone, has_state in won:
+                begin = Begin(
+                    id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
+                )
+                claims.won[id] = (begin, alone or self._isolated(kind, spec))
+                if has_state:
+                    stateful.append(id)
+            if stateful:
+                claims.stateful = dict(map(tuple, await connection.fetch(SQL["sizes"], stateful)))
+        return claims
+
+    async def state(self, ids: Sequence[int]) -> dict[int, dict[str, bytes]]:
+        """Read after the claim, so the snapshot has every commit that the claim waited for."""
+        found: dict[int, dict[str, bytes]] = {}
+        for id, key, value in await self._database.fetch(SQL["state"], ids):
+            found.setdefault(id, {})[key] = value
+        return found
+
+    def _sort(self, slot: Slot, row: Any, claims: Claims) -> bool:
+        """File a row that the claim did not change. True if an earlier try of it had."""
+        if row["owner"] == self._me:
+            if row["epoch"] != slot.epoch and not row["ordered"]:
+                return True
+            claims.unwanted[slot.id] = row["epoch"]
+        elif slot.epoch is None and row["ticket"] == slot.ticket:
+            if row["owner"] is None:
+                claims.free[slot.id] = row["kind"]
+            else:
+                claims.contested[slot.id] = row["owner"]
+        return False
+
+    def _isolated(self, kind: str, spec: str) -> bool:
+        own = msgspec.json.decode(spec).get("isolation") if '"isolation"' in spec else None
+        return (own or self._kinds[kind].options.isolation) == "process"
+
+    async def release(
+        self, ended: Mapping[int, tuple[Slot, Outcome, str]], fates: Mapping[int, Fate]
+    ) -> tuple[set[int], set[int], Dispatch]:
+        """Give up the rows of copies that have ended.
+
+        Returns those that restart here instead, and those whose rows are locked.
+        """
+        staying, changes = set(), []
+        async with self._database.transaction() as connection:
+            found, locked = await observers.lock_free(connection, ended)
+            for row in found:
+                slot, outcome, reason = ended[row.id]
+                if row.owner != self._me:
+                    continue
+                if row.epoch != slot.epoch:
+                    # A claim of ours has landed late, and the next one will find it.
+                    staying.add(row.id)
+                    continue
+                stay_in = None if slot.leaving else self._settings.pool
+                why = reason or f"handed on by service {self._settings.name}"
+                if (event := lifecycle.release(row, outcome, why, stay_in)) is None:
+                    staying.add(row.id)
+                    continue
+                if row.status == "created" and row.pool == self._settings.pool:
+                    row.target = slot.target
+                if (fate := fates.get(row.id)) and fate.stack is not None:
+                    row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
+                changes.append((row, event))
+            return staying, locked, await observers.store(connection, changes)
+
+    async def void(self, slots: Sequence[Slot]) -> None:
+        await self._database.fetch(
+            SQL["void"], *columns(sorted((s.id, s.ticket) for s in slots), 2)
+        )
+
+    async def reissue(self, slots: Sequence[Slot]) -> list[tuple[int, int]]:
+        """Write the slots' tickets to the rows that are still ours."""
+        values = columns(sorted((slot.id, slot.epoch, slot.ticket) for slot in slots), 3)
+        return await self._pairs("reissue", *values)
+
+    async def orders(self) -> list[tuple[int, int]]:
+        return await self._pairs("orders")
+
+    async def owned(self) -> dict[int, int]:
+        return dict(await self._pairs("owned"))
+
+    async def _pairs(self, statement: str, *arguments: object) -> list[tuple[int, int]]:
+        return [(a, b) for a, b in await self._database.fetch(SQL[statement], self._me, *arguments)]

@@ -1,0 +1,137 @@
+"""Hands observers on in paced batches: for a rebalance, a drain and a shutdown."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Mapping
+
+from everwatch.common.fleet import upkeep
+from everwatch.common.fleet.duties import Duties
+from everwatch.common.model import placement
+from everwatch.common.model.spec import KindInfo
+from everwatch.common.postgres.database import statements
+from everwatch.common.settings import ServiceSettings
+from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
+from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.requests.permits import read_window
+from everwatch.observer_service.supervisor.runners.solos import Solos
+
+SQL = statements(__file__)
+
+# Small batches keep each observer's gap short. This pace is 1,000 a second.
+BATCH, PAUSE = 20, 0.02
+PLAN = 5000
+# The part of a budget that moves may take, leaving some to retries.
+BUDGET_SHARE = 0.75
+
+# By budget, or None: the slots to move, each with its target.
+Plan = dict[str | None, deque[tuple[Slot, int]]]
+
+
+class Handover:
+    def __init__(
+        self,
+        settings: ServiceSettings,
+        me: int,
+        duties: Duties,
+        reconciler: Reconciler,
+        kinds: Mapping[str, KindInfo],
+    ) -> None:
+        self._settings, self._me, self._reconciler, self._kinds = settings, me, reconciler, kinds
+        self._database, self._publisher = duties.database, duties.publisher
+        self._loop = asyncio.get_running_loop()
+        self._paced: dict[str, float] = {}
+        self._most = 0
+        self.draining = False
+        # Set at a shutdown: when the pacing has to be over.
+        self.deadline = math.inf
+
+    async def move(self) -> None:
+        """Returns when nothing more has somewhere to go."""
+        self._most = max(self._most, len(self._reconciler.slots)) if self.draining else 0
+        while self._publisher.healthy and (plan := await self._plan()):
+            leaving: list[Slot] = []
+            stale_at, draining = self._loop.time() + self._settings.term, self.draining
+            while any(plan.values()) and self._loop.time() < stale_at and draining == self.draining:
+                leaving += await self._batch(plan)
+                await asyncio.sleep(PAUSE)
+            # The next plan counts on the rows showing where these went.
+            # One whose row is locked may take for ever.
+            patience = self._loop.time() + self._settings.term
+            while self._loop.time() < patience and any(map(self._holds, leaving)):
+                await asyncio.sleep(PAUSE)
+
+    async def pass_on(self, solos: Solos) -> None:
+        """Send those that wait for a runner of their own to services with room for one."""
+        if not (solos.waiting and self._publisher.healthy):
+            return
+        spare = dict(map(tuple, await self._database.fetch(SQL["spare"], self._settings.pool)))
+        members = await upkeep.members(self._database, self._settings.pool) if spare else []
+        others = [member for member in members if member.id in spare and member.id != self._me]
+        leaving = []
+        for begin, _ in (each for runner in solos.waiting for each in runner.unsent.values()):
+            if not (others := [member for member in others if spare[member.id] > 0]):
+                break
+            if member := placement.emptiest(others, begin.kind):
+                member.load, spare[member.id] = member.load + 1, spare[member.id] - 1
+                slot = self._reconciler.slots[begin.id]
+                slot.leaving, slot.target = True, member.id
+                leaving.append(slot)
+        self._reconciler.cancel(leaving)
+
+    def _holds(self, slot: Slot) -> bool:
+        return self._reconciler.slots.get(slot.id) is slot
+
+    async def _plan(self) -> Plan:
+        members = await upkeep.members(self._database, self._settings.pool)
+        others = [member for member in members if member.id != self._me]
+        ids = [member.id for member in others]
+        await self._database.fetch(SQL["call_off"], self._me, ids)
+        kinds = [k for k in self._kinds if self.draining and any(m.takes(k) for m in others)]
+        # A newcomer may take all of ours, or an even share if that is more.
+        total = len(self._reconciler.slots) + sum(member.load for member in others)
+        share = max(self._most, math.ceil(total / max(1, len(others))))
+        plan: Plan = {}
+        for id, kind, target, budget in await self._database.fetch(
+            SQL["movable"], self._me, kinds, ids, PLAN
+        ):
+            slot = self._reconciler.slots.get(id)
+            if slot is None or slot.phase != "running":
+                continue
+            if target not in ids:
+                if (member := placement.successor(others, kind, share)) is None:
+                    continue
+                member.load += 1
+                target = member.id
+            budget = budget or self._kinds[kind].options.budget
+            plan.setdefault(budget, deque()).append((slot, target))
+        return plan
+
+    async def _batch(self, plan: Plan) -> list[Slot]:
+        batches_left = max(1.0, (self.deadline - self._loop.time()) / PAUSE / 4)
+        size = max(BATCH, math.ceil(len(self._reconciler.slots) / batches_left))
+        batch: list[Slot] = []
+        for budget, moves in plan.items():
+            count = min(size - len(batch), len(moves))
+            for _ in range(await self._allowed(budget, count) if budget and count else count):
+                slot, target = moves.popleft()
+                if slot.phase == "running":
+                    slot.leaving, slot.target = True, target
+                    batch.append(slot)
+        self._reconciler.cancel(batch)
+        return batch
+
+    async def _allowed(self, budget: str, wanted: int) -> int:
+        """Stop only as many as the budget can start again at once."""
+        now = self._loop.time()
+        if now < self._paced.get(budget, 0):
+            return 0
+        async with self._database.connection() as connection:
+            found = await read_window(connection, budget)
+        if found is None:
+            return wanted
+        window, then = found
+        pace = window.period / window.count / BUDGET_SHARE
+        count = max(0, min(wanted, window.spare(then), math.ceil(PAUSE / pace)))
+        self._paced[budget] = now + (count * pace if count else self._settings.tick / 5)
+        return count

@@ -1,0 +1,179 @@
+"""Start messages: taking them, holding them, and keeping the broker's credit equal to our room."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn, cast
+
+from aiormq.abc import DeliveredMessage
+from msgspec import Struct
+from pamqp.commands import Basic
+from pamqp.frame import marshal
+
+from everwatch.common.fleet.duties import Duties
+from everwatch.common.model import messages
+from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq.connection import Channel, Connection, Link
+from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.loops import Batcher, Bell, persist
+
+# For each acknowledgement the broker walks its channel's held messages from the oldest, so a
+# service that held 100,000 on one channel would take minutes to let a part of them go. A larger
+# room is therefore offered this much at a time, each time on the emptiest channel.
+MAX_PREFETCH = 5000
+
+
+class Lane:
+    """A channel, and how many messages are held on it."""
+
+    def __init__(self, channel: Channel, settled: Batcher[tuple[int, int, bytes]]) -> None:
+        self.channel, self.settled = channel, settled
+        self.held = 0
+
+
+class Lanes:
+    """The channels of one connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        # Acknowledgements and refusals, as (channel, tag, frame).
+        self.settled = Batcher(self._write, limit=100_000)
+        self._lanes: list[Lane] = []
+
+    async def emptiest(self) -> Lane:
+        if all(lane.held >= MAX_PREFETCH // 2 for lane in self._lanes):
+            self.connection.watch(channel := await self.connection.channel())
+            self._lanes.append(Lane(channel, self.settled))
+        return min(self._lanes, key=lambda lane: lane.held)
+
+    async def _write(self, frames: list[tuple[int, int, bytes]]) -> None:
+        await self.connection.write(b"".join([frame for *_, frame in sorted(frames)]))
+
+
+class Consumer:
+    """A prefetch of 0 has no limit, and is for the home queue alone."""
+
+    def __init__(self, lane: Lane, prefetch: int) -> None:
+        self.lane, self.prefetch = lane, prefetch
+        self.tag = ""
+        self.held = 0
+
+    async def cancel(self) -> None:
+        """It keeps what it holds."""
+        await self.lane.channel.basic_cancel(self.tag)
+
+
+class Delivery(Struct):
+    """A start message that we hold."""
+
+    consumer: Consumer
+    tag: int
+
+
+def must_resubscribe(credit: int | None, room: int, *, wanted: bool) -> bool:
+    """`credit` is how many more the current consumer may be sent, or None without one."""
+    if credit is None or not wanted:
+        return credit is not None or (wanted and room > 0)
+    if room > MAX_PREFETCH and credit > MAX_PREFETCH // 8:
+        return False
+    return credit != room
+
+
+class StartQueue:
+    """Consumes the pool's shared queue, and the service's home queue for directed moves."""
+
+    def __init__(
+        self,
+        settings: ServiceSettings,
+        service: int,
+        duties: Duties,
+        *,
+        room: Callable[[], int | None],
+        arrived: Callable[[messages.Start, Delivery, bool], None],
+        lost: Callable[[], None],
+    ) -> None:
+        """`room` gives the free slots, or None while the service takes no work."""
+        self._pool, self._service, self._publisher = settings.pool, service, duties.publisher
+        self._room, self._arrived, self._lost = room, arrived, lost
+        self.link = Link(duties.installation.dial, "start_queue", self._consume, self._disconnected)
+        self.changed = Bell()
+        self.connected = self.subscribed = False
+        self.on_subscribed: Callable[[], None] = lambda: None
+
+    def ack(self, delivery: Delivery) -> None:
+        self._settle(delivery, Basic.Ack(delivery.tag))
+
+    def refuse(self, delivery: Delivery) -> None:
+        """Back to the shared queue. From the home queue, the way there is as a dead letter."""
+        self._settle(delivery, Basic.Reject(delivery.tag, requeue=delivery.consumer.prefetch > 0))
+
+    def _settle(self, delivery: Delivery, frame: Basic.Ack | Basic.Reject) -> None:
+        consumer = delivery.consumer
+        consumer.held -= 1
+        consumer.lane.held -= 1
+        number = consumer.lane.channel.number
+        consumer.lane.settled.add((number, delivery.tag, marshal(frame, number)))
+        self.changed.ring()
+
+    def _disconnected(self) -> None:
+        if self.connected:
+            self.connected = self.subscribed = False
+            self._lost()
+
+    async def _consume(self, connection: Connection) -> NoReturn:
+        names = self._publisher.names
+        await topology.declare_start(connection, names, self._pool)
+        await topology.declare_home(connection, names, self._pool, self._service)
+        lanes = Lanes(connection)
+        writing = asyncio.create_task(lanes.settled.run())
+        try:
+            self.connected = True
+            await self._follow_room(lanes, names.home(self._service), names.start(self._pool))
+        finally:
+            writing.cancel()
+
+    async def _follow_room(self, lanes: Lanes, home_queue: str, queue: str) -> NoReturn:
+        """A live consumer's prefetch cannot change, so a new one replaces it when it must."""
+        home = await self._subscribe(lanes, home_queue, 0)
+        shared: Consumer | None = None
+        while True:
+            room = self._room()
+            credit = None if shared is None else shared.prefetch - shared.held
+            if home.held >= MAX_PREFETCH:
+                full, home = home, await self._subscribe(lanes, home_queue, 0)
+                await full.cancel()
+            elif not must_resubscribe(credit, room or 0, wanted=room is not None):
+                if self.subscribed != (room is not None):
+                    self.subscribed = room is not None
+                    self.on_subscribed()
+                await self.changed.wait()
+            elif shared is not None:
+                await shared.cancel()
+                shared = None
+            else:
+                shared = await self._subscribe(lanes, queue, min(cast(int, room), MAX_PREFETCH))
+
+    async def _subscribe(self, lanes: Lanes, queue: str, prefetch: int) -> Consumer:
+        lane = await lanes.emptiest()
+        consumer = Consumer(lane, prefetch)
+
+        async def delivered(message: DeliveredMessage) -> None:
+            if lanes.connection.lost:
+                return
+            frame = cast(Basic.Deliver, message.delivery)
+            delivery = Delivery(consumer, cast(int, frame.delivery_tag))
+            consumer.held += 1
+            lane.held += 1
+            try:
+                start = messages.decode_start(message.body)
+            except messages.MALFORMED as error:
+                aside = partial(self._publisher.quarantine, queue, message.body, error)
+                await persist("setting a message aside", aside)
+                self.ack(delivery)
+            else:
+                self._arrived(start, delivery, bool(frame.redelivered))
+                self.changed.ring()
+
+        await lane.channel.basic_qos(prefetch_count=prefetch)
+        consumer.tag = cast(str, (await lane.channel.basic_consume(queue, delivered)).consumer_tag)
+        return consumer

@@ -1,0 +1,78 @@
+"""Enters a service into the fleet under a fresh id."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Mapping
+from functools import partial
+
+from everwatch.common.fleet.duties import Duties
+from everwatch.common.fleet.installation import Installation
+from everwatch.common.model.spec import KindInfo
+from everwatch.common.postgres import inboxes
+from everwatch.common.postgres.database import Database, statements
+from everwatch.common.rabbitmq.connection import Link
+from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.errors import EverwatchError, Unavailable
+from everwatch.common.util.loops import persist
+
+SQL = statements(__file__)
+log = logging.getLogger("everwatch")
+
+
+async def register(
+    settings: ServiceSettings,
+    installation: Installation,
+    database: Database,
+    kinds: Mapping[str, KindInfo],
+    capacity: int,
+    previous: int | None,
+) -> int:
+    """Waits for the burial of a dead holder of the name, and refuses to displace a live one."""
+    enter = partial(_enter, settings, database, kinds, capacity, previous)
+    if (me := await persist("registering", enter, only=Unavailable)) is not None:
+        return me
+    # No manager or other service need be up to do the burying.
+    probe = Link(installation.dial, "probe")
+    duties = Duties(installation, [database], probe)
+    watching = [asyncio.create_task(part.run()) for part in (probe, duties.watcher)]
+    log.info("waiting to see whether the service that is called %s is dead", settings.name)
+    try:
+        renewals = set()
+        holder = partial(database.fetch, SQL["holder"], settings.name)
+        while (me := await persist("registering", enter, only=Unavailable)) is None:
+            for count, host, pid in await persist("registering", holder, only=Unavailable):
+                renewals.add(count)
+                if len(renewals) > 2:
+                    raise EverwatchError(
+                        f"a live service is already called {settings.name} (process {pid} on "
+                        f"{host}); stop it, or choose another --name"
+                    )
+            await asyncio.sleep(settings.tick / 5)
+        return me
+    finally:
+        for task in watching:
+            task.cancel()
+        await asyncio.wait(watching)
+        database.mark(None)
+
+
+async def _enter(
+    settings: ServiceSettings,
+    database: Database,
+    kinds: Mapping[str, KindInfo],
+    capacity: int,
+    previous: int | None,
+) -> int | None:
+    who = (settings.name, settings.pool, settings.version, socket.gethostname(), os.getpid())
+    async with database.transaction() as connection:
+        me: int | None = await connection.fetchval(
+            SQL["register"], *who, capacity, list(kinds), settings.term, previous
+        )
+        if me is not None:
+            infos = [info.model_dump_json() for info in kinds.values()]
+            changed = await connection.fetch(SQL["kinds"], settings.pool, me, list(kinds), infos)
+            if changed:
+                await inboxes.subscribe(connection, [id for (id,) in changed])
+    return me

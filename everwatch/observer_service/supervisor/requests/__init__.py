@@ -1,0 +1,1 @@
+"""What observers ask of their supervisor."""

@@ -1,0 +1,125 @@
+"""Takes each message from a runner to the part of the supervisor that deals with it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from everwatch.common.fleet.duties import Duties
+from everwatch.common.model.messages import Report
+from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.loops import Batcher, persist
+from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
+from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.requests.commits import Commits
+from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
+from everwatch.observer_service.supervisor.requests.permits import Permits
+from everwatch.observer_service.supervisor.requests.telemetry import Telemetry
+from everwatch.observer_service.supervisor.runners.handle import Handle
+
+Emitted = tuple[Handle, wire.Emit] | Callable[[], None]
+
+
+class Requests:
+    reconciler: Reconciler
+
+    def __init__(
+        self, settings: ServiceSettings, me: int, duties: Duties, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._settings, self._publisher = settings, duties.publisher
+        self.inbox_reads = InboxReads(duties.database)
+        self.telemetry = Telemetry(settings, duties)
+        self._commits = Commits(me, duties, self.inbox_reads.wake)
+        self._permits = Permits(duties.database, tasks.create_task)
+        self._emits: Batcher[Emitted] = Batcher(
+            self._publish, 2000, lambda each: 1 if callable(each) else len(each[1].events)
+        )
+        # Observers that have ended and wait for the broker to confirm their events.
+        self._flushing: dict[int, Callable[[], None]] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            queues = (
+                self._commits.queue,
+                self.inbox_reads.queue,
+                self.inbox_reads.sweeps,
+                self._emits,
+            )
+            for part in (*queues, self.telemetry):
+                tasks.create_task(part.run())
+            tasks.create_task(self._commits.watch_outbox(self._settings.tick))
+
+    def check(self) -> bool:
+        """Once a tick. Whether observers' calls are being held up by a server."""
+        tick = self._settings.tick
+        if self._emits.delay > tick:
+            # A stop does not wait for the broker. The events stay queued here.
+            for observer in list(self._flushing):
+                self._flushed(observer)
+        delay = max(self._commits.queue.delay, self._emits.delay)
+        return delay > tick or self._commits.withheld is not None or bool(self._commits.held)
+
+    async def flush(self) -> None:
+        await self._emits.drained()
+        await self.telemetry.reports.drained()
+        await self.telemetry.store_logs()
+
+    def settle(self, slot: Slot, then: Callable[[], None]) -> None:
+        """Let an ended copy's commits and events go ahead of the next copy's."""
+
+        def stored() -> None:
+            self.inbox_reads.forget(slot.id)
+            if self._emits.idle or self._emits.delay > self._settings.tick:
+                then()
+            else:
+                self._flushing[slot.id] = then
+                self._emits.add(lambda: self._flushed(slot.id, then))
+
+        self._commits.after(slot.id, stored)
+
+    def _flushed(self, observer: int, only: Callable[[], None] | None = None) -> None:
+        if observer in self._flushing and only in (None, self._flushing[observer]):
+            self._flushing.pop(observer)()
+
+    def received(self, runner: Handle, message: wire.Up) -> None:
+        if isinstance(message, wire.FromCopy):
+            slot = self.reconciler.slots.get(message.id)
+            if slot is not None and slot.runner is runner and slot.epoch == message.epoch:
+                self._from_copy(runner, slot, message)
+            elif isinstance(message, wire.Call):
+                runner.send(wire.Answer(message.call, fenced=True))
+            return
+        match message:
+            case wire.Emit():
+                self._emits.add((runner, message))
+            case wire.Pulse():
+                self.telemetry.pulse(message)
+            case wire.Withdraw():
+                self._permits.withdraw(runner, message)
+            case wire.Hold():
+                self._permits.hold(message)
+
+    def _from_copy(self, runner: Handle, slot: Slot, message: wire.FromCopy) -> None:
+        match message:
+            case wire.Ended():
+                self.reconciler.ended(slot, message.outcome, message.reason)
+            case wire.Commit() | wire.Tried():
+                self._commits.add(runner, message.epoch, message)
+            case wire.Fetch():
+                wait = partial(
+                    self.inbox_reads.wait, message.id, runner, message.call, message.after
+                )
+                self._commits.after(message.id, wait)
+            case wire.Told(id, epoch, event, status, reason):
+                slot.seq += 1
+                self.telemetry.report(Report(id, epoch, slot.seq, event, status, reason))
+            case wire.Acquire():
+                self._permits.ask(runner, message)
+            case wire.Stuck():
+                self.reconciler.evict(runner, message)
+
+    async def _publish(self, batch: list[Emitted]) -> None:
+        if events := [event for each in batch if not callable(each) for event in each[1].events]:
+            await persist("emitting", partial(self._publisher.events, events))
+        for each in batch:
+            each() if callable(each) else each[0].send(wire.Answer(each[1].call))

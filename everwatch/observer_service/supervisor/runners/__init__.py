@@ -1,0 +1,1 @@
+"""The runner processes, and who is to blame when one fails."""

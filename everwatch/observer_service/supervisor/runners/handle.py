@@ -1,0 +1,212 @@
+"""The supervisor's handle on one runner process."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.units import format_duration
+from everwatch.observer_service.ipc import marks
+from everwatch.observer_service.ipc.kernel import Lifeline, exit_notice
+from everwatch.observer_service.ipc.pipe import Pipe
+from everwatch.observer_service.ipc.wire import Begin, Hello, Ping, Pulse, Up
+from everwatch.observer_service.runner.watchdog import SAMPLE, deadline_format
+from everwatch.observer_service.supervisor.runners import blame, environment
+from everwatch.observer_service.supervisor.runners.blame import Cause
+
+_CONFIG = {
+    "name", "imports", "secrets_dir", "allow_folders", "allow_programs", "stop_grace", "log_level"
+}  # fmt: skip
+EXIT_GRACE = 2.0
+
+
+class Handle:
+    """It can be given copies from the moment it is made. They are kept here until it is up."""
+
+    def __init__(
+        self, settings: ServiceSettings, received: Callable[["Handle", Up], None], *, solo: bool
+    ) -> None:
+        self._settings, self._forward = settings, received
+        self._loop = asyncio.get_running_loop()
+        self._pipe = Pipe(Up, self._received, self._pipe_closed)
+        self.send, self.buffered = self._pipe.send, self._pipe.buffered
+        self.solo = solo
+        self._family = marks.new_family()
+        self.observers: set[int] = set()
+        self.suspect_until = self.started_at = 0.0
+        self.kills = 0
+        self.up = False
+        # Each with the time when it was given.
+        self.unsent: dict[int, tuple[Begin, float]] = {}
+        self.hello: asyncio.Future[Hello | None] = self._loop.create_future()
+        self.cause: Cause | None = None
+        self.retired = self.failed_boot = self._hung = False
+        self.stats: psutil.Process | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._side: socket.socket | None = None
+        self._deadline = 0.0
+        self._pinged = False
+        self._samples: list[tuple[int | None, str] | None] = []
+
+    def begin(self, begin: Begin) -> None:
+        self.observers.add(begin.id)
+        if self.up:
+            self.send(begin)
+        else:
+            self.unsent[begin.id] = (begin, time.monotonic())
+
+    def recall(self, observer: int) -> bool:
+        """Take back a copy that has not been sent, and so has nothing to end."""
+        return self.unsent.pop(observer, None) is not None
+
+    def admit(self) -> None:
+        """Its code has loaded."""
+        self.up = True
+        for begin, since in self.unsent.values():
+            begin.wait = max(0.0, begin.wait - (time.monotonic() - since))
+            self.send(begin)
+        self.unsent = {}
+
+    async def run(self, booting: asyncio.Semaphore) -> Cause:
+        """Start it, and return once it and the processes that it started are gone."""
+        lifeline, exited = Lifeline(), asyncio.Event()
+        self._side, far_side = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._side.setblocking(False)
+        pidfd = None
+        try:
+            # Many interpreters starting at once would starve the supervisor.
+            async with booting:
+                if self.retired or self.cause:
+                    return self.cause or Cause("was not needed")
+                near, far = socket.socketpair()
+                with far, far_side, lifeline.far:
+                    self._child = child = self._spawn(far, far_side, lifeline)
+                pidfd = exit_notice(child.pid)
+                self._loop.add_reader(pidfd, self._exited, pidfd, exited)
+                self.extend(self._deadline)
+                await self._loop.connect_accepted_socket(lambda: self._pipe, near)
+                await self._await_hello(self._side)
+            await exited.wait()
+            # Also those that have left its group must be gone before its observers start again.
+            await asyncio.to_thread(marks.sweep, self._family)
+            self._collect_sample()
+            return self.cause or blame.death(self._reap(), self._samples)
+        finally:
+            self._reap()
+            if pidfd is not None:
+                self._loop.remove_reader(pidfd)
+                os.close(pidfd)
+            for end in (self._pipe, self._side, far_side):
+                end.close()
+            lifeline.cut()
+
+    async def _await_hello(self, side: socket.socket) -> None:
+        self.started_at, limit = time.monotonic(), self._settings.import_timeout
+        await asyncio.wait([self.hello], timeout=limit)
+        if self.hello.done() or self._child is None:
+            return
+        problem, self._hung = f"importing took more than {format_duration(limit)}", True
+        os.kill(self._child.pid, SAMPLE)
+        with suppress(OSError, msgspec.DecodeError):
+            async with asyncio.timeout(self._settings.tick):
+                _, stack = msgspec.msgpack.decode(await self._loop.sock_recv(side, 65536))
+            for file, line in re.findall(r'File "(.*)", line (\d+), in <module>', stack)[-1:]:
+                problem += f" ({file}, line {line})"
+        self.hello.set_result(Hello([], f"{problem}; fix that, or raise `import_timeout`"))
+
+    def _spawn(
+        self, pipe: socket.socket, side: socket.socket, lifeline: Lifeline
+    ) -> subprocess.Popen[bytes]:
+        ends = {"pipe": pipe.fileno(), "side": side.fileno(), "lifeline": lifeline.far.fileno()}
+        config = self._settings.model_dump(mode="json", include=_CONFIG) | ends
+        config["family"] = self._family
+        child = subprocess.Popen(
+            # -P: a file in the working directory must not shadow a module of ours.
+            [sys.executable, "-P", "-m", "everwatch.observer_service.runner", json.dumps(config)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=list(ends.values()),
+            env=environment.for_runner(self._settings),
+            start_new_session=True,
+        )
+        lifeline.tie(child.pid)
+        self.stats = psutil.Process(child.pid)
+        return child
+
+    def _exited(self, pidfd: int, exited: asyncio.Event) -> None:
+        self._loop.remove_reader(pidfd)
+        exited.set()
+        self._greet(None)
+
+    def _greet(self, hello: Hello | None) -> None:
+        if not (self.hello.done() or self._hung):
+            self.hello.set_result(hello)
+
+    def _reap(self) -> int:
+        self.kill()
+        return 0 if self._child is None else self._child.wait()
+
+    def kill(self, cause: Cause | None = None) -> None:
+        """Without grace. The group cannot be another's: its leader is not yet reaped."""
+        self.cause = self.cause or cause
+        if self._child is not None and self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+
+    def retire(self) -> None:
+        """Let an empty runner close its shared resources and exit."""
+        self.retired = True
+        self._pipe.close()
+        self._loop.call_later(EXIT_GRACE, self.kill)
+
+    def extend(self, deadline: float) -> None:
+        self._deadline = deadline
+        if self._side is not None and self._child is not None:
+            with suppress(OSError):
+                self._side.send(deadline_format.pack(deadline))
+
+    def check(self, *, outage: bool) -> None:
+        """Once a tick: ping it, or if the last ping is unanswered, ask whose code holds it."""
+        if self._child is None or not self.up or self.retired or self.cause:
+            return
+        if not self._pinged:
+            self._pinged = True
+            self.send(Ping(outage))
+            return
+        self._collect_sample()
+        limit = max(2, round(self._settings.block_timeout / self._settings.tick))
+        if cause := blame.blocker(self._samples, limit):
+            self.kill(cause)
+        else:
+            self._samples = [*self._samples[-3 * limit :], None]
+            os.kill(self._child.pid, SAMPLE)
+
+    def _collect_sample(self) -> None:
+        with suppress(OSError):
+            while self._side and (answer := self._side.recv(65536)):
+                if self._samples:
+                    owner, stack = msgspec.msgpack.decode(answer)
+                    self._samples[-1] = (owner, stack)
+
+    def _received(self, message: Up) -> None:
+        if type(message) is Hello:
+            self._greet(message)
+            return
+        if type(message) is Pulse:
+            self._pinged = False
+            self._samples = []
+        self._forward(self, message)
+
+    def _pipe_closed(self) -> None:
+        # Most often it is exiting, and its own status says more than our SIGKILL would.
+        self._loop.call_later(EXIT_GRACE, self.kill)
