@@ -44,10 +44,11 @@ async def amqp(fleet):
 
 
 async def post(fleet, queue, *bodies):
+    name = f"{fleet.prefix}.{queue}.{(await fleet.names()).identity}"
     async with amqp(fleet) as channel:
         for body in bodies:
             message = aio_pika.Message(messages.encode(body))
-            await channel.default_exchange.publish(message, f"{fleet.prefix}.{queue}")
+            await channel.default_exchange.publish(message, name)
 
 
 async def ticket(fleet, name):

@@ -7,6 +7,11 @@ import aio_pika
 from tests.harness import eventually
 
 OWNED = """
+WITH owner AS (
+    INSERT INTO services
+        (id, name, live_name, pool, version, host, pid, capacity, kinds, lease_until)
+    VALUES (99, 's', 's', 'default', '', '', 1, 1, '{}', now() + interval '1 hour')
+)
 INSERT INTO observers (name, kind, pool, spec, labels, status, reason, event, owner, epoch)
 VALUES ($1, 'k', 'default', '{"params": {}}', '{}', 'created', '', 'started', 99, 2) RETURNING id
 """
