@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+import msgspec
 from starlette.responses import Response
 
 from everwatch.common.api import FieldError, Problem
+from everwatch.common.model.spec import MAX_DEPTH
 from everwatch.common.util.errors import EverwatchError, nearest
 from everwatch.common.util.masking import storable
 
@@ -51,9 +52,24 @@ def invalid(errors: Sequence[FieldError], status: int = 422) -> Refusal:
     return Refusal(status, "; ".join(lines), errors[:MAX_ERRORS])
 
 
-def field_errors(error: ValidationError, model: type[BaseModel]) -> list[FieldError]:
+def decode(data: bytes | msgspec.Raw, shape: Any = Any, what: str = "the body") -> Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except RecursionError:
+        raise Refusal(422, f"values may be nested {MAX_DEPTH} deep at most") from None
+    except msgspec.ValidationError as error:
+        raise Refusal(422, f"{what}: {error}") from None
+    except UnicodeDecodeError:
+        raise Refusal(400, f"{what} is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        odd = b"NaN" in bytes(data) or b"Infinity" in bytes(data)
+        hint = "; NaN and infinity are not JSON" if odd else ""
+        raise Refusal(400, f"{what} is not valid JSON ({error}){hint}") from None
+
+
+def field_errors(errors: Sequence[Any], model: Any) -> list[FieldError]:
     found = []
-    for each in error.errors(include_url=False, include_input=False)[:MAX_ERRORS]:
+    for each in errors[:MAX_ERRORS]:
         path = [part for part in each["loc"] if part != "[key]"]
         message = each["msg"].removeprefix("Value error, ")
         if each["type"] == "extra_forbidden":

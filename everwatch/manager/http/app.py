@@ -1,19 +1,21 @@
 """The HTTP application."""
 
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from everwatch.common.util.errors import RowLocked, Unavailable
 from everwatch.manager.core import Manager
-from everwatch.manager.http import dashboard, metrics, openapi
+from everwatch.manager.http import dashboard, metrics
 from everwatch.manager.http.auth import Auth
 from everwatch.manager.http.routes import ROUTES
-from everwatch.manager.problems import Refusal, problem
+from everwatch.manager.problems import MEDIA_TYPE, Refusal, problem
 
 
 def build(manager: Manager) -> FastAPI:
@@ -21,15 +23,31 @@ def build(manager: Manager) -> FastAPI:
     off: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
     app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, telemetry=off)
     app.state.manager = manager
-    app.openapi = cache(lambda: openapi.document(ROUTES))  # type: ignore[method-assign]
-    for route in ROUTES:
-        app.add_route(route.path, route.serve, [route.method])
+    app.openapi = _document  # type: ignore[method-assign]
+    app.router.routes += ROUTES
     dashboard.install(app)
     metrics.install(app)
     for error in (Refusal, Unavailable, RowLocked, HTTPException, Exception):
         app.add_exception_handler(error, _explain)
     app.add_middleware(Auth, manager=manager)
     return app
+
+
+@cache
+def _document() -> dict[str, Any]:
+    """FastAPI's, with what it cannot see: the token that `Auth` checks, and a problem's type."""
+    found = get_openapi(
+        title="Everwatch",
+        version=version("everwatch"),
+        routes=ROUTES,
+        separate_input_output_schemas=False,
+    )
+    found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path in found["paths"].values():
+        for operation in path.values():
+            content = operation["responses"]["default"]["content"]
+            content[MEDIA_TYPE] = content.popitem()[1]
+    return found | {"security": [{"token": []}]}
 
 
 async def _explain(request: Request, error: Exception) -> Response:

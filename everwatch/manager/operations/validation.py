@@ -9,11 +9,10 @@ from pydantic import ValidationError
 from everwatch.common.api import FieldError
 from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
 from everwatch.common.util.errors import nearest
-from everwatch.manager.http import bodies
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
 from everwatch.manager.planning.parameters import bad_references, dotted
-from everwatch.manager.problems import MAX_ERRORS, Refusal, field_errors, invalid, shown
+from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 
 _MERGED = ("params", "labels", "retry")
@@ -36,7 +35,7 @@ def check_defaults(defaults: dict[str, Any]) -> None:
     try:
         Entry.model_validate({"name": "any", "kind": "any"} | defaults, strict=True)
     except ValidationError as error:
-        errors = field_errors(error, Entry)
+        errors = field_errors(error.errors(include_input=False), Entry)
         raise invalid(
             [FieldError(field=f"defaults.{e.field}", message=e.message) for e in errors]
         ) from None
@@ -64,7 +63,7 @@ class Validation:
         async for piece in pieces(range(len(entries))):
             for at in piece:
                 try:
-                    given = bodies.decode(entries[at], dict, "the entry")
+                    given = decode(entries[at], dict, "the entry")
                 except Refusal as refusal:
                     self._fault(at, None, "", str(refusal))
                 else:
@@ -76,7 +75,7 @@ class Validation:
         try:
             self.add(at, Entry.model_validate(given, strict=True))
         except ValidationError as error:
-            faults = field_errors(error, Entry)
+            faults = field_errors(error.errors(include_input=False), Entry)
             wrong = {fault.field.partition(".")[0] for fault in faults}
             for fault in faults:
                 self._fault(at, given.get("name"), fault.field, fault.message)

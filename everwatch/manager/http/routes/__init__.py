@@ -5,5 +5,5 @@ from everwatch.manager.http.routes import contents, events, manifests, observers
 ROUTES = [
     route
     for module in (observers, orders, manifests, contents, events, services)
-    for route in module.routes
+    for route in module.routes.routes
 ]

@@ -1,7 +1,8 @@
 """What an observer has gathered: its history, logs, state and inbox."""
 
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import Query
 from msgspec import Raw
 from pydantic import Field
 
@@ -13,7 +14,7 @@ from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection, statements
 from everwatch.manager.core import Manager
-from everwatch.manager.http.routing import MAX_ID, Routes
+from everwatch.manager.http.calls import MAX_ID, TheManager, router
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import MASKED, masked
 from everwatch.manager.planning.parameters import strings
@@ -21,7 +22,7 @@ from everwatch.manager.problems import Refusal
 from everwatch.manager.store import lookup
 
 SQL = statements(__file__)
-routes = Routes()
+routes = router()
 
 EDITABLE = ("paused", "failed", "completed")
 PAGE_BYTES = 16 * 2**20
@@ -42,16 +43,16 @@ async def _read(manager: Manager, name: str, statement: str, *arguments: object)
         return [dict(row) for row in await connection.fetch(SQL[statement], id, *arguments)]
 
 
-@routes.add("GET /v1/observers/{name}/history", Page[api.Transition])
-async def history(manager: Manager, name: str, query: PageQuery) -> Any:
+@routes.get("/v1/observers/{name}/history", response_model=Page[api.Transition])
+async def history(manager: TheManager, name: str, query: Annotated[PageQuery, Query()]) -> Any:
     """Its transitions, oldest first."""
     found = await _read(manager, name, "history", query.after or 0, query.limit + 1)
     items = found[: query.limit]
     return {"items": items, "next": str(items[-1]["n"]) if len(found) > len(items) else None}
 
 
-@routes.add("GET /v1/observers/{name}/logs", Page[api.LogLine])
-async def logs(manager: Manager, name: str, query: PageQuery) -> Any:
+@routes.get("/v1/observers/{name}/logs", response_model=Page[api.LogLine])
+async def logs(manager: TheManager, name: str, query: Annotated[PageQuery, Query()]) -> Any:
     """Its latest log lines, or those that follow `after`. `next` is the cursor to poll with."""
     if query.after is None:
         items = (await _read(manager, name, "latest_logs", query.limit))[::-1]
@@ -67,15 +68,15 @@ async def _state(connection: Connection, id: int) -> dict[str, Raw]:
     return state
 
 
-@routes.add("GET /v1/observers/{name}/state", dict[str, Any])
-async def state(manager: Manager, name: str) -> Any:
+@routes.get("/v1/observers/{name}/state", response_model=dict[str, Any])
+async def state(manager: TheManager, name: str) -> Any:
     """Its committed keys."""
     async with manager.reads.connection() as connection:
         return await _state(connection, await lookup.one(connection, name))
 
 
-@routes.add("PATCH /v1/observers/{name}/state", dict[str, Any])
-async def edit_state(manager: Manager, name: str, body: StateEdit) -> Any:
+@routes.patch("/v1/observers/{name}/state", response_model=dict[str, Any])
+async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
     """Store or delete keys while it is paused, failed or completed. Returns the new state."""
     if any(MASKED.search(text) for _, text in strings(body.changes)):
         raise Refusal(422, "changes: *** stands for a hidden password; write it in full")
@@ -99,8 +100,8 @@ async def edit_state(manager: Manager, name: str, body: StateEdit) -> Any:
         return await _state(connection, id)
 
 
-@routes.add("GET /v1/observers/{name}/inbox", Page[api.InboxItem])
-async def inbox(manager: Manager, name: str, query: InboxQuery) -> Any:
+@routes.get("/v1/observers/{name}/inbox", response_model=Page[api.InboxItem])
+async def inbox(manager: TheManager, name: str, query: Annotated[InboxQuery, Query()]) -> Any:
     """The events that wait in its inbox, or else the parked ones, oldest first."""
     wanted = "parked" if query.parked else "pending"
     items = await _read(manager, name, "inbox", wanted, query.after or 0, query.limit, PAGE_BYTES)
@@ -110,8 +111,8 @@ async def inbox(manager: Manager, name: str, query: InboxQuery) -> Any:
     return {"items": items, "next": str(items[-1]["seq"]) if more else None}
 
 
-@routes.add("POST /v1/observers/{name}/inbox/replay", api.Replayed)
-async def replay(manager: Manager, name: str, body: Replay) -> Any:
+@routes.post("/v1/observers/{name}/inbox/replay", response_model=api.Replayed)
+async def replay(manager: TheManager, name: str, body: Replay) -> Any:
     """Put parked events back, at the end of its inbox. A parked deadline restarts it."""
     async with manager.writes.transaction() as connection:
         id = await lookup.one(connection, name)

@@ -2,32 +2,36 @@
 
 import time
 import uuid
-from typing import Any
+from typing import Annotated, Any
 
-from starlette.responses import Response
+from fastapi import Query
+from starlette.responses import JSONResponse, Response
 
 from everwatch.common.api import Publish, Published
 from everwatch.common.fleet import outbox
 from everwatch.common.model.events import Envelope, Event, dump_value
 from everwatch.common.model.spec import Pattern, Strict
 from everwatch.common.postgres.database import statements
-from everwatch.manager.core import Manager
 from everwatch.manager.http import tail
-from everwatch.manager.http.routing import Routes
+from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal
 
 SQL = statements(__file__)
-routes = Routes()
+routes = router()
 
 MOST_UNSENT = 1_000_000
+
+
+class Lines(JSONResponse):
+    media_type = tail.MEDIA_TYPE
 
 
 class TailQuery(Strict):
     pattern: Pattern = "#"
 
 
-@routes.add("POST /v1/events", Published)
-async def publish(manager: Manager, body: Publish) -> Any:
+@routes.post("/v1/events", response_model=Published)
+async def publish(manager: TheManager, body: Publish) -> Any:
     """Store an event for its subscribers' inboxes and for the events exchange."""
     id = body.id or uuid.uuid4().hex
     try:
@@ -45,7 +49,7 @@ async def publish(manager: Manager, body: Publish) -> Any:
     return {"id": id}
 
 
-@routes.add("GET /v1/events", Event, extra={"stream": tail.MEDIA_TYPE})
-async def watch(manager: Manager, query: TailQuery) -> Response:
+@routes.get("/v1/events", response_model=Event, response_class=Lines)
+async def watch(manager: TheManager, query: Annotated[TailQuery, Query()]) -> Response:
     """Events as they are published. Blank lines keep it alive; the first means subscribed."""
     return tail.Tail(manager, query.pattern)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from fastapi import Query
 from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
@@ -9,13 +10,12 @@ from starlette.responses import Response
 from everwatch.common.api import Observer, ObserverDetail, Page
 from everwatch.common.model.lifecycle import Status
 from everwatch.common.model.spec import Entry, Strict, Text
-from everwatch.manager.core import Manager
-from everwatch.manager.http.routing import MAX_ID, Routes, reply
+from everwatch.manager.http.calls import MAX_ID, TheManager, reply, router
 from everwatch.manager.operations import apply, views
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import lookup, selectors
 
-routes = Routes()
+routes = router()
 
 MAX_KEY = 255
 _KEY = {
@@ -41,8 +41,15 @@ class ListQuery(Strict):
     after: Annotated[Text, Field(pattern=r"^[^/]+(/-?[0-9]{1,18})?$")] | None = None
 
 
-@routes.add("POST /v1/observers", {201: Observer, 200: Observer}, extra={"parameters": [_KEY]})
-async def create(manager: Manager, request: Request, query: CreateQuery, body: Entry) -> Response:
+@routes.post(
+    "/v1/observers",
+    response_model=Observer,
+    responses={201: {"model": Observer}},
+    openapi_extra={"parameters": [_KEY]},
+)
+async def create(
+    manager: TheManager, request: Request, query: Annotated[CreateQuery, Query()], body: Entry
+) -> Response:
     """Create an observer. Repeating the call changes nothing, and answers 200."""
     key = request.headers.get("idempotency-key")
     if key and (len(key) > MAX_KEY or "\0" in key):
@@ -53,8 +60,8 @@ async def create(manager: Manager, request: Request, query: CreateQuery, body: E
     return reply(view, 201 if new else 200)
 
 
-@routes.add("GET /v1/observers", Page[Observer])
-async def list_observers(manager: Manager, query: ListQuery) -> Any:
+@routes.get("/v1/observers", response_model=Page[Observer])
+async def list_observers(manager: TheManager, query: Annotated[ListQuery, Query()]) -> Any:
     """Observers by name. `q` is a part of the name, and `all` adds the deleted ones."""
     name, _, grave = (query.after or "").partition("/")
     return await views.page(
@@ -66,8 +73,8 @@ async def list_observers(manager: Manager, query: ListQuery) -> Any:
     )
 
 
-@routes.add("GET /v1/observers/{name}", ObserverDetail)
-async def show(manager: Manager, name: str) -> Any:
+@routes.get("/v1/observers/{name}", response_model=ObserverDetail)
+async def show(manager: TheManager, name: str) -> Any:
     """The observer that holds the name, or else the last one that did."""
     async with manager.reads.connection() as connection:
         id = await lookup.one(connection, name)

@@ -4,16 +4,14 @@ from typing import Any
 
 from everwatch.common.api import Observer, Order, Ordered, Progress, Selection
 from everwatch.common.postgres.database import Connection
-from everwatch.manager.core import Manager
-from everwatch.manager.http import bodies
-from everwatch.manager.http.routing import Routes
+from everwatch.manager.http.calls import BulkCall, TheManager, router
 from everwatch.manager.operations import views
 from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector
 
 SQL = selectors.statements(__file__)
-routes = Routes()
+routes = router(BulkCall)
 
 EXAMPLES = 5
 
@@ -31,8 +29,8 @@ async def _named(connection: Connection, names: list[str]) -> dict[str, tuple[in
     return found
 
 
-@routes.add("POST /v1/orders", Ordered, limit=bodies.LARGE)
-async def order(manager: Manager, body: Order) -> Any:
+@routes.post("/v1/orders", response_model=Ordered)
+async def order(manager: TheManager, body: Order) -> Any:
     """Give one order to the named or the selected observers, all or nothing."""
     selector, names = _selector(body), list(dict.fromkeys(body.names))
     async with manager.ordering() as changes:
@@ -53,8 +51,8 @@ async def order(manager: Manager, body: Order) -> Any:
     return {"names": names, "changed": changed}
 
 
-@routes.add("DELETE /v1/observers/{name}", Observer)
-async def stop(manager: Manager, name: str) -> Any:
+@routes.delete("/v1/observers/{name}", response_model=Observer)
+async def stop(manager: TheManager, name: str) -> Any:
     """Stop an observer for good. Stopping it again changes nothing."""
     async with manager.ordering() as changes:
         id = await lookup.one(changes.connection, name)
@@ -65,8 +63,8 @@ async def stop(manager: Manager, name: str) -> Any:
     raise lookup.unknown([name])
 
 
-@routes.add("POST /v1/progress", Progress, limit=bodies.LARGE)
-async def progress(manager: Manager, body: Selection) -> Any:
+@routes.post("/v1/progress", response_model=Progress)
+async def progress(manager: TheManager, body: Selection) -> Any:
     """How far the observers are with their last orders. It changes nothing."""
     selector, names = _selector(body), list(dict.fromkeys(body.names))
     chosen, arguments = ("named", [names]) if selector is None else ("selected", [*selector])

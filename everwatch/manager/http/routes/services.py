@@ -1,8 +1,9 @@
 """The fleet: its health, services and kinds, and moving work between services."""
 
 from collections import Counter
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import Query
 from starlette.requests import Request
 
 from everwatch.common.api import Kind, Overview, Page, Rebalance, Rebalanced, Service, Session
@@ -15,12 +16,12 @@ from everwatch.common.postgres.database import columns, statements
 from everwatch.common.util.errors import Unavailable, nearest
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
-from everwatch.manager.http.routing import Routes
+from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal, shown
 from everwatch.manager.store import fleet
 
 SQL = statements(__file__)
-routes = Routes()
+routes = router()
 
 HEALTH_DEADLINE = 3.0
 
@@ -29,8 +30,8 @@ class ServiceQuery(Strict):
     all: bool = False
 
 
-@routes.add("GET /healthz", dict[str, str], extra={"security": []})
-async def health(manager: Manager) -> Any:
+@routes.get("/healthz", response_model=dict[str, str], openapi_extra={"security": []})
+async def health(manager: TheManager) -> Any:
     """200 while Postgres answers. It needs no token, and so does not say why not."""
     try:
         async with manager.writes.connection(HEALTH_DEADLINE) as connection:
@@ -40,32 +41,32 @@ async def health(manager: Manager) -> Any:
     return {"status": "ok"}
 
 
-@routes.add("GET /v1/services", Page[Service])
-async def list_services(manager: Manager, query: ServiceQuery) -> Any:
+@routes.get("/v1/services", response_model=Page[Service])
+async def list_services(manager: TheManager, query: Annotated[ServiceQuery, Query()]) -> Any:
     """Each name's newest record, an ended one for an hour; or with `all`, every record."""
     return {"items": await manager.services(all=query.all), "next": None}
 
 
-@routes.add("GET /v1/kinds", Page[Kind])
-async def list_kinds(manager: Manager) -> Any:
+@routes.get("/v1/kinds", response_model=Page[Kind])
+async def list_kinds(manager: TheManager) -> Any:
     """The kinds of each pool, with the schemas of their parameters."""
     return {"items": await fleet.kinds(manager.reads), "next": None}
 
 
-@routes.add("GET /v1/overview", Overview)
-async def overview(manager: Manager) -> Overview:
+@routes.get("/v1/overview", response_model=Overview)
+async def overview(manager: TheManager) -> Overview:
     """Counts by status and pool, and the last hour's activity."""
     return await manager.overview()
 
 
-@routes.add("POST /v1/services/{name}/drain", Service)
-async def drain(manager: Manager, name: str) -> Service:
+@routes.post("/v1/services/{name}/drain", response_model=Service)
+async def drain(manager: TheManager, name: str) -> Service:
     """Make a service take no work, and hand on what has somewhere to go."""
     return await _set_draining(manager, name, True)
 
 
-@routes.add("DELETE /v1/services/{name}/drain", Service)
-async def undrain(manager: Manager, name: str) -> Service:
+@routes.delete("/v1/services/{name}/drain", response_model=Service)
+async def undrain(manager: TheManager, name: str) -> Service:
     """Let a service take work again."""
     return await _set_draining(manager, name, False)
 
@@ -81,8 +82,8 @@ async def _set_draining(manager: Manager, name: str, draining: bool) -> Service:
     raise Refusal(404, f"no live service is named {shown(name)!r}{nearest(shown(name), live)}")
 
 
-@routes.add("POST /v1/rebalance", Rebalanced)
-async def rebalance(manager: Manager, body: Rebalance) -> Any:
+@routes.post("/v1/rebalance", response_model=Rebalanced)
+async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     """Order the fewest moves that even the load of one pool, or of each."""
     pools = [pool for (pool,) in await manager.reads.fetch(SQL["pools"])]
     if body.pool is not None and body.pool not in pools:
@@ -110,7 +111,7 @@ async def rebalance(manager: Manager, body: Rebalance) -> Any:
     }
 
 
-@routes.add("GET /v1/session", Session)
+@routes.get("/v1/session", response_model=Session)
 async def session(request: Request) -> Session:
     """Which of the two tokens this call carries."""
     return Session(read_only=request.scope["read_only"])
