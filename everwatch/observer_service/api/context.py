@@ -22,6 +22,7 @@ from everwatch.common.model.events import (
 from everwatch.common.model.spec import WORD
 from everwatch.common.model.topics import check_topic
 from everwatch.common.util import masking
+from everwatch.observer_service.ipc.wire import Done
 from everwatch.observer_service.runtime.inbox import Inbox
 
 if TYPE_CHECKING:
@@ -155,7 +156,7 @@ class Context:
         await copy.confirmed()
         copy.fence(self)
         seq = None if ack is None else self._inbox().consume(ack)
-        copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))))
+        copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))), Done)
         self.beat()
 
     async def emit(self, topic: str, data: Any) -> None:

@@ -8,6 +8,8 @@ import socket
 import time
 
 _PIDFD_OPEN = 434
+# A supervisor sends it to a runner that is late with its pulse.
+SAMPLE = signal.SIGRTMIN + 2
 
 
 def now() -> float:

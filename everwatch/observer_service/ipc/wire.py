@@ -1,5 +1,6 @@
 """What a supervisor and a runner say to each other. Order is kept in both directions."""
 
+import struct
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,9 @@ from everwatch.common.model.lifecycle import Outcome
 # How many of an observer's log lines are kept: (observer, epoch, time, level, message).
 LINES_KEPT = 200
 LogLine = tuple[int, int, float, str, str]
+STACK_LENGTH = 8000
+# Beside the pipe goes each new deadline.
+deadline_format = struct.Struct("d")
 
 
 class Message(Struct, array_like=True, tag=True, gc=False):
@@ -48,12 +52,28 @@ class Answer(Message):
     """The end of a `Call`."""
 
     call: int
-    error: str | None = None
-    fenced: bool = False
-    # For `Acquire`: the permit is void after this time on the lifeline's clock.
-    until: float = 0.0
-    # For `Fetch`.
-    events: list[tuple[int, Envelope]] = []
+
+
+class Done(Answer):
+    """The `Commit` is stored, or the broker has confirmed the `Emit`."""
+
+
+class Stale(Answer):
+    """The caller is no longer the current copy, so nothing was done."""
+
+
+class Denied(Answer):
+    error: str
+
+
+class Permit(Answer):
+    """For `Acquire`. It is void after this time on the clock of `kernel.now`."""
+
+    until: float
+
+
+class Fetched(Answer):
+    events: list[tuple[int, Envelope]]
 
 
 class Hello(Message):
@@ -88,8 +108,14 @@ class Tried(Message):
     attempt: int
     wait: float | None = None
     error: str | None = None
-    # The inbox event that was in hand, which has failed once more. 0 stands for the oldest.
-    event: int | None = None
+    # The inbox event that was in hand, which has failed once more.
+    in_hand: int | None = None
+    # Its runner was lost, and with it what was in hand. That counts against the oldest event.
+    crashed: bool = False
+
+    @property
+    def blames_event(self) -> bool:
+        return self.crashed or self.in_hand is not None
 
 
 class Ended(Message):
@@ -160,7 +186,7 @@ class Fetch(Call):
     after: int = 0
 
 
-Down = Begin | Cancel | Ping | Answer
+Down = Begin | Cancel | Ping | Done | Stale | Denied | Permit | Fetched
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
 FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
 Up = FromCopy | Hello | Pulse | Hold | Emit | Withdraw

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import struct
 import threading
 import traceback
 from contextlib import suppress
@@ -11,12 +10,9 @@ from types import FrameType
 import msgspec
 
 from everwatch.common.util.masking import storable
-from everwatch.observer_service.ipc.kernel import Deadline
-
-# The supervisor sends it to a runner that is late with its pulse.
-SAMPLE = signal.SIGRTMIN + 2
-STACK_LENGTH = 8000
-deadline_format = struct.Struct("d")
+from everwatch.observer_service.ipc.kernel import SAMPLE, Deadline
+from everwatch.observer_service.ipc.wire import STACK_LENGTH, deadline_format
+from everwatch.observer_service.runtime.copy import current
 
 
 def obey_deadlines(side: socket.socket) -> None:
@@ -36,7 +32,6 @@ def obey_deadlines(side: socket.socket) -> None:
 
 def answer_samples(side: socket.socket) -> None:
     """Say whose code is running. A signal handler runs inside that code, and so in its context."""
-    from everwatch.observer_service.runtime.copy import current
 
     def sample(_: int, frame: FrameType | None) -> None:
         copy = current.get()

@@ -24,7 +24,7 @@ from everwatch.observer_service.runtime import sharing
 from everwatch.observer_service.runtime.copy import Copy, current
 from everwatch.observer_service.runtime.offspring import Offspring
 from everwatch.observer_service.runtime.spawning import family
-from everwatch.observer_service.runtime.threads import Lanes
+from everwatch.observer_service.runtime.threads import FairExecutor
 
 Call = Callable[..., Any]
 
@@ -47,9 +47,9 @@ def adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> as
     return task
 
 
-def executor() -> Lanes:
+def executor() -> FairExecutor:
     """To be the loop's default."""
-    return Lanes(lambda call: call.offspring if isinstance(call, _Job) else None)
+    return FairExecutor(lambda call: call.offspring if isinstance(call, _Job) else None)
 
 
 def _is_shared(copy: Copy, *work: Any) -> bool:
@@ -190,7 +190,7 @@ def install() -> None:
         (threading.Thread, "start", _starting_threads),
         (ThreadPoolExecutor, "submit", _submitting),
         (ProcessPoolExecutor, "submit", _submitting),
-        (Lanes, "submit", _submitting),
+        (FairExecutor, "submit", _submitting),
     ]
     if sys.platform == "linux":
         wraps += [

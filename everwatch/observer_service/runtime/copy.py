@@ -34,8 +34,11 @@ from everwatch.observer_service.ipc.wire import (
     Answer,
     Begin,
     Commit,
+    Denied,
+    Done,
     Ended,
     Hold,
+    Permit,
     Told,
     Tried,
     Withdraw,
@@ -45,6 +48,7 @@ from everwatch.observer_service.runtime.inbox import Inbox
 from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 
 T = TypeVar("T")
+A = TypeVar("A", bound=Answer)
 
 ERROR_LENGTH = 16_000
 RETURNED = "its function returned"
@@ -164,19 +168,18 @@ class Copy:
     def ended(self) -> bool:
         return self.task is None
 
-    def fence(self, context: Context | None, answer: Answer | None = None) -> None:
+    def fence(self, context: Context | None) -> None:
         """Refuse a call of an ended attempt. One from a task that is not ours to cancel may have
         waited through that end, so each call comes here again after each wait."""
         if self.context is not context:
             raise Fenced(f"this attempt of {self.name} has ended")
-        if answer is not None:
-            self.accept(answer)
 
-    def accept(self, answer: Answer) -> None:
-        if answer.fenced:
-            raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
-        if answer.error:
+    def accept(self, answer: Answer, wanted: type[A]) -> A:
+        if isinstance(answer, wanted):
+            return answer
+        if isinstance(answer, Denied):
             raise EverwatchError(answer.error)
+        raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
 
     def beat(self) -> None:
         self.supervisor.beats[self.id] = time.time()
@@ -204,7 +207,7 @@ class Copy:
         self, changes: Mapping[str, bytes | None], events: list[Envelope], ack: int | None
     ) -> asyncio.Future[Answer]:
         def stored(future: asyncio.Future[Answer]) -> None:
-            if not (future.result().fenced or future.result().error):
+            if type(future.result()) is Done:
                 self.state._apply(changes)
 
         commit = Commit(
@@ -228,9 +231,9 @@ class Copy:
                     reason = f"waiting for budget {budget}"
                     self._tell("throttled", "processing" if context else "retrying", reason)
                 answer = await self.wait(asyncio.shield(call))
-                self.fence(context, answer)
+                self.fence(context)
                 # A permit used late would crowd the ones that follow it.
-                if kernel.now() <= answer.until:
+                if kernel.now() <= self.accept(answer, Permit).until:
                     return
         finally:
             if call is not None and not call.done():
@@ -386,11 +389,11 @@ class Copy:
         verdict = judge(self.run_options.retry, error, self.failures, self.supervisor.rng)
         summary = summarise(error)
         detail = storable(detail or "".join(traceback.format_exception(error)), ERROR_LENGTH)
-        event = 0 if isinstance(error, Crashed) else self.inbox.fail() if self.inbox else None
+        in_hand, crashed = self.inbox.fail() if self.inbox else None, isinstance(error, Crashed)
         if any(isinstance(each, RetryAfter) for each in causes(error)):
-            event = None
+            in_hand = None
         self.supervisor.send(
-            Tried(self.id, self.epoch, self.failures, verdict.delay, detail, event)
+            Tried(self.id, self.epoch, self.failures, verdict.delay, detail, in_hand, crashed)
         )
         if verdict.hold and self.run_options.budget:
             self.supervisor.send(Hold(self.run_options.budget, verdict.hold))

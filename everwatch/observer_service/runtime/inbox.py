@@ -7,7 +7,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from everwatch.common.model.events import Envelope, Event
-from everwatch.observer_service.ipc.wire import Answer, Fetch
+from everwatch.observer_service.ipc.wire import Answer, Fetch, Fetched
 
 if TYPE_CHECKING:
     from everwatch.observer_service.runtime.copy import Copy
@@ -58,8 +58,7 @@ class Inbox:
         copy = self._copy
         call = copy.supervisor.call(Fetch(next(copy.supervisor.numbers), copy.id, copy.epoch, seq))
         answer = await copy.wait(asyncio.shield(call))
-        copy.accept(answer)
-        return answer.events
+        return copy.accept(answer, Fetched).events
 
     async def next(self, idle: float | None) -> Event | None:
         copy, context = self._copy, self._copy.context
@@ -77,8 +76,7 @@ class Inbox:
                 return None
             if self._fetch is fetch:
                 self._fetch = None
-                copy.accept(fetch.result())
-                self._ready.extend(fetch.result().events)
+                self._ready.extend(copy.accept(fetch.result(), Fetched).events)
         seq, envelope = self._ready.popleft()
         self.in_hand = (seq, envelope)
         copy.beat()

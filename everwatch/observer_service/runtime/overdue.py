@@ -4,8 +4,7 @@ import traceback
 
 from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
-from everwatch.observer_service.ipc.wire import Stuck
-from everwatch.observer_service.runner.watchdog import STACK_LENGTH
+from everwatch.observer_service.ipc.wire import STACK_LENGTH, Stuck
 from everwatch.observer_service.runtime.copy import Copy
 
 

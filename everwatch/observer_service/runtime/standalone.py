@@ -73,7 +73,7 @@ class _Line(SupervisorClient):
         if isinstance(message, wire.Ended):
             self.ended.set()
         elif self.cut and isinstance(message, wire.Call):
-            self.answered(wire.Answer(message.call, error="the copy has crashed", fenced=True))
+            self.answered(wire.Stale(message.call))
 
     def failed(self, error: BaseException) -> None:
         if not self.cut:
@@ -165,25 +165,25 @@ class Standalone:
                 self.status, self.reason = message.outcome, message.reason
             case wire.Tried():
                 self.failures = message.attempt
-                if message.event:
-                    self.mailbox.fail(message.event)
+                if message.in_hand:
+                    self.mailbox.fail(message.in_hand)
             case wire.Commit():
                 self.commit(message)
             case wire.Emit():
                 self.publish(message.events, committed=False)
-                self.line.answered(wire.Answer(message.call))
+                self.line.answered(wire.Done(message.call))
             case wire.Acquire():
-                self.line.answered(wire.Answer(message.call, until=math.inf))
+                self.line.answered(wire.Permit(message.call, math.inf))
             case wire.Fetch(after=after) if after:
                 behind = [row for row in self.mailbox.waiting.items() if row[0] > after]
-                self.line.answered(wire.Answer(message.call, events=behind))
+                self.line.answered(wire.Fetched(message.call, behind))
             case wire.Fetch():
                 self.fetch = message
                 self.serve()
 
     def commit(self, commit: wire.Commit) -> None:
         self.store(commit)
-        self.line.answered(wire.Answer(commit.call))
+        self.line.answered(wire.Done(commit.call))
 
     def store(self, commit: wire.Commit) -> None:
         for key, value in commit.changes.items():
@@ -199,7 +199,7 @@ class Standalone:
         """Answer the open fetch, if there is something to give."""
         if self.fetch is not None and self.mailbox.waiting:
             fetch, self.fetch = self.fetch, None
-            self.line.answered(wire.Answer(fetch.call, events=list(self.mailbox.waiting.items())))
+            self.line.answered(wire.Fetched(fetch.call, list(self.mailbox.waiting.items())))
 
 
 def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:

@@ -16,13 +16,13 @@ IDLE_SECONDS = 30.0
 
 
 @dataclass
-class _Lane:
+class _Share:
     user: Hashable
     jobs: deque[tuple[Future[Any], Callable[[], Any]]] = field(default_factory=deque)
     threads: int = 0
 
 
-class Lanes(ThreadPoolExecutor):
+class FairExecutor(ThreadPoolExecutor):
     """Each `user(fn)` has up to `THREADS_EACH` calls under way, and None any number.
 
     Its threads are daemons, so that one that never ends cannot keep a command or a test from
@@ -32,22 +32,22 @@ class Lanes(ThreadPoolExecutor):
     def __init__(self, user: Callable[[Any], Hashable]) -> None:
         self._user = user
         self._lock = threading.Lock()
-        self._lanes: dict[Hashable, _Lane] = {}
-        self._called: queue.SimpleQueue[_Lane] = queue.SimpleQueue()
+        self._shares: dict[Hashable, _Share] = {}
+        self._called: queue.SimpleQueue[_Share] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         user, call = self._user(fn), partial(fn, *args, **kwargs)
         future: Future[Any] = Future()
         with self._lock:
-            lane = self._lanes.get(user) or _Lane(user)
-            if user is None or lane.threads < THREADS_EACH:
+            share = self._shares.get(user) or _Share(user)
+            if user is None or share.threads < THREADS_EACH:
                 if not self._idle.acquire(blocking=False):
                     threading.Thread(target=self._work, name="everwatch pool", daemon=True).start()
-                lane.threads += 1
-                self._called.put(lane)
-            lane.jobs.append((future, call))
-            self._lanes[user] = lane
+                share.threads += 1
+                self._called.put(share)
+            share.jobs.append((future, call))
+            self._shares[user] = share
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -61,16 +61,16 @@ class Lanes(ThreadPoolExecutor):
                 if self._idle.acquire(blocking=False):
                     return
 
-    def _serve(self, lane: _Lane) -> None:
+    def _serve(self, share: _Share) -> None:
         while True:
             with self._lock:
-                if not lane.jobs:
-                    lane.threads -= 1
-                    if not lane.threads:
-                        del self._lanes[lane.user]
+                if not share.jobs:
+                    share.threads -= 1
+                    if not share.threads:
+                        del self._shares[share.user]
                     self._idle.release()
                     return
-                future, call = lane.jobs.popleft()
+                future, call = share.jobs.popleft()
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(call())

@@ -15,7 +15,7 @@ from everwatch import EverwatchError, Fatal, Fenced, RetryAfter, observer
 from everwatch.common.model.events import Envelope
 from everwatch.observer_service.api.errors import Stalled
 from everwatch.observer_service.api.kinds import registry
-from everwatch.observer_service.ipc.wire import Answer, Begin
+from everwatch.observer_service.ipc.wire import Begin, Done, Fetched
 from everwatch.observer_service.runtime.copy import Copy
 from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 from everwatch.testing import Trial
@@ -245,9 +245,9 @@ async def test_no_acknowledgement_runs_ahead_of_what_was_emitted():
     copy = Copy(host, next(k for k in registry.values() if k.function is relay), begin)
     contextvars.Context().run(copy.begin, begin)
     fetch = await eventually(lambda: sent and sent.pop())
-    host.answered(Answer(fetch.call, events=[(7, Envelope("id", "in", b"1", "source", 0))]))
+    host.answered(Fetched(fetch.call, [(7, Envelope("id", "in", b"1", "source", 0))]))
     [emit] = await eventually(lambda: list(sent))
-    host.answered(Answer(emit.call))
+    host.answered(Done(emit.call))
     await eventually(lambda: len(sent) == 3)
     assert sent[1].ack == 7
     copy.cancel()
@@ -353,7 +353,7 @@ async def test_emit_waits_for_a_slow_sink():
     room = asyncio.create_task(host.room("source"))
     await asyncio.sleep(0)
     assert not room.done()
-    host.answered(Answer(sent[0].call))
+    host.answered(Done(sent[0].call))
     await room
     assert not host.full("source")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from everwatch import observer
 from everwatch.observer_service.api.kinds import registry
-from everwatch.observer_service.ipc.wire import Answer, Begin, Emit
+from everwatch.observer_service.ipc.wire import Begin, Done, Emit
 from everwatch.observer_service.runtime.copy import Copy
 from everwatch.observer_service.runtime.supervisor_client import EMIT_BUFFER, SupervisorClient
 
@@ -50,7 +50,7 @@ async def test_a_flood_starves_nobody_and_stays_within_the_buffer(hogs, size):
         assert sum(len(event.body) for event in events) <= EMIT_BUFFER + size
         topics.update(event.topic for event in events)
         for batch in batches:
-            host.answered(Answer(batch.call))
+            host.answered(Done(batch.call))
 
     for copy in copies:
         copy.cancel()

@@ -44,7 +44,11 @@ class Line:
 
     def answer(self):
         for call in self.of(wire.Call):
-            self.supervisor.answered(wire.Answer(call.call, until=math.inf, events=EVENTS))
+            answers = {
+                wire.Acquire: wire.Permit(call.call, math.inf),
+                wire.Fetch: wire.Fetched(call.call, EVENTS),
+            }
+            self.supervisor.answered(answers.get(type(call), wire.Done(call.call)))
 
     async def retry(self):
         self.fail.set()

@@ -64,7 +64,7 @@ async def passes_the_runner(ctx: Context, params: Late) -> None:
             supervisor.call(wire.Acquire(next(supervisor.numbers), *who, "budget", 1)),
             supervisor.call(wire.Fetch(next(supervisor.numbers), *who)),
         )
-        print(f"{ctx.name} was fenced {sum(answer.fenced for answer in answers)} times")
+        print(f"{ctx.name} was fenced {sum(type(each) is wire.Stale for each in answers)} times")
 
     with journaled(ctx):
         if ctx.epoch == 1:

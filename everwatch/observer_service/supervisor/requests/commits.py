@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from everwatch.common.postgres import deadlines
 from everwatch.common.postgres.database import LONG, Connection, columns, statements
 from everwatch.common.postgres.inboxes import TooWide, in_parts
 from everwatch.common.util.loops import Batcher, chunks_by, persist, repeat
-from everwatch.observer_service.ipc.wire import Answer, Commit, Tried
+from everwatch.observer_service.ipc.wire import Answer, Commit, Done, Stale, Tried
 from everwatch.observer_service.supervisor.ownership.locked import Locked
 from everwatch.observer_service.supervisor.runners.handle import Handle
 
@@ -84,9 +84,10 @@ class Commits:
         if isinstance(message, Tried):
             # A crash loop during an outage must not fill the queue.
             queued = self._tried.get(message.id)
-            if queued and queued.epoch == epoch and message.event is None:
-                message.error = message.error or getattr(queued.message, "error", None)
-                message.event = getattr(queued.message, "event", None)
+            if queued and queued.epoch == epoch and not message.blames_event:
+                earlier = cast(Tried, queued.message)
+                message.error = message.error or earlier.error
+                message.in_hand, message.crashed = earlier.in_hand, earlier.crashed
                 queued.message, queued.at = message, entry.at
                 return
             self._tried[message.id] = entry
@@ -156,7 +157,7 @@ class Commits:
                 self.held[entry.id].append(entry)
             elif isinstance(commit := entry.message, Commit):
                 fenced = entry.number > stored.get((commit.id, entry.epoch), 0)
-                answer = Answer(commit.call, fenced=fenced)
+                answer = Stale(commit.call) if fenced else Done(commit.call)
                 if commit.events:
                     self._added = True
                     self._duties.relay.outbox.ring()
@@ -197,8 +198,8 @@ class Commits:
             if isinstance(tried := entry.message, Tried):
                 wait = None if tried.wait is None else tried.wait - (now - entry.at)
                 latest[tried.id] = (tried.id, tried.attempt, wait, tried.error)
-                if tried.event is not None and entry.number > before[entry.id, entry.epoch]:
-                    failed = (tried.id, tried.event, tried.error, PARK_AFTER)
+                if tried.blames_event and entry.number > before[entry.id, entry.epoch]:
+                    failed = (tried.id, tried.in_hand, tried.error, PARK_AFTER)
                     await connection.execute(SQL["event_failed"], *failed)
         if latest:
             await connection.execute(SQL["tried"], *columns(latest.values(), 4))

@@ -41,7 +41,7 @@ UPDATE everwatch.inbox
 SET failures = failures + 1, error = $3,
     state = CASE WHEN failures + 1 >= $4 THEN 'parked' ELSE state END
 WHERE state || '' = 'pending' AND seq = coalesce(
-    nullif($2::bigint, 0),
+    $2::bigint,
     (SELECT min(seq) FROM everwatch.inbox WHERE observer = $1 AND state = 'pending')
 )
 

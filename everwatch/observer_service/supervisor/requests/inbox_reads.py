@@ -8,7 +8,7 @@ from functools import partial
 from everwatch.common.model.events import Envelope
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.util.loops import Batcher, persist
-from everwatch.observer_service.ipc.wire import Answer
+from everwatch.observer_service.ipc.wire import Fetched
 from everwatch.observer_service.supervisor.runners.handle import Handle
 
 SQL = statements(__file__)
@@ -41,7 +41,7 @@ class InboxReads:
 
     def forget(self, observer: int) -> None:
         if reader := self._waiting.pop(observer, None):
-            reader[0].send(Answer(reader[1]))
+            reader[0].send(Fetched(reader[1], []))
 
     def wake(self, observers: Iterable[int]) -> None:
         for observer in observers:
@@ -83,7 +83,7 @@ class InboxReads:
         for id, events in found.items():
             if self._waiting.get(id) is asked[id]:
                 runner, call, _ = self._waiting.pop(id)
-                runner.send(Answer(call, events=events))
+                runner.send(Fetched(call, events))
         self._width = 2 * served if cut else min(2 * self._width, OBSERVERS)
         self.wake(ready[served:])
 

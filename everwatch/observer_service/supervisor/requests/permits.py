@@ -16,7 +16,7 @@ from everwatch.common.postgres.database import Connection, Database, statements
 from everwatch.common.util.loops import persist
 from everwatch.common.util.units import parse_rate
 from everwatch.observer_service.ipc import kernel
-from everwatch.observer_service.ipc.wire import Acquire, Answer, Hold, Withdraw
+from everwatch.observer_service.ipc.wire import Acquire, Denied, Hold, Permit, Withdraw
 from everwatch.observer_service.supervisor.requests.rate_window import Window
 from everwatch.observer_service.supervisor.runners.handle import Handle
 
@@ -114,4 +114,4 @@ def _answer(
 ) -> None:
     """Unless the request was withdrawn meanwhile. By default, with a permit that is void."""
     if key is not None and queue.pop(key, None) is not None:
-        key[0].send(Answer(key[1], error=error, until=until))
+        key[0].send(Denied(key[1], error) if error else Permit(key[1], until))

@@ -87,7 +87,7 @@ class Requests:
             if slot is not None and slot.runner is runner and slot.epoch == message.epoch:
                 self._from_copy(runner, slot, message)
             elif isinstance(message, wire.Call):
-                runner.send(wire.Answer(message.call, fenced=True))
+                runner.send(wire.Stale(message.call))
             return
         match message:
             case wire.Emit():
@@ -122,4 +122,4 @@ class Requests:
         if events := [event for each in batch if not callable(each) for event in each[1].events]:
             await persist("emitting", partial(self._publisher.events, events))
         for each in batch:
-            each() if callable(each) else each[0].send(wire.Answer(each[1].call))
+            each() if callable(each) else each[0].send(wire.Done(each[1].call))

@@ -18,10 +18,9 @@ import psutil
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.units import format_duration
 from everwatch.observer_service.ipc import marks
-from everwatch.observer_service.ipc.kernel import Lifeline, exit_notice
+from everwatch.observer_service.ipc.kernel import SAMPLE, Lifeline, exit_notice
 from everwatch.observer_service.ipc.pipe import Pipe
-from everwatch.observer_service.ipc.wire import Begin, Hello, Ping, Pulse, Up
-from everwatch.observer_service.runner.watchdog import SAMPLE, deadline_format
+from everwatch.observer_service.ipc.wire import Begin, Hello, Ping, Pulse, Up, deadline_format
 from everwatch.observer_service.supervisor.runners import blame, environment
 from everwatch.observer_service.supervisor.runners.blame import Cause
 
