@@ -1,5 +1,6 @@
 """The HTTP application."""
 
+import warnings
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -19,6 +20,8 @@ from everwatch.manager.problems import MEDIA_TYPE, Refusal, problem
 
 
 def build(manager: Manager) -> FastAPI:
+    # FastAPI mutes this one itself, but only for models that are not built lazily, as ours are.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     # The documentation pages would load scripts from a CDN, and `spans` does our tracing.
     off: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
     app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, telemetry=off)

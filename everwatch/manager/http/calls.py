@@ -55,7 +55,9 @@ class Call(APIRoute):
         @wraps(endpoint)
         async def encoded(**given: Any) -> Response:
             result = await endpoint(**given)
-            return result if isinstance(result, Response) else reply(result)
+            response = result if isinstance(result, Response) else reply(result)
+            response.background = None  # FastAPI reads it, and a `Tail` has none.
+            return response
 
         self.takes = get_type_hints(endpoint)
         super().__init__(path, encoded, **options)
