@@ -44,6 +44,9 @@ LOOK_TIMEOUT = 2.0
 # After a sign of a death the next look comes this soon, and then at ever longer intervals.
 SOONEST_LOOK = 0.01
 
+# Is told after each look which services are live, and which of them half buried.
+Looked = Callable[[set[int], set[int]], None]
+
 
 def postgres_witness_gone(*, expired: bool, locked: bool, seen_locked: bool) -> bool:
     """A missing lock counts only if this same connection saw it held: a restart drops them all."""
@@ -92,18 +95,22 @@ class Watcher:
     """Watches the leases. Its connection also tells the pools when Postgres is away."""
 
     def __init__(
-        self, settings: Settings, databases: Sequence[Database], publisher: Publisher, probe: Link
+        self,
+        settings: Settings,
+        databases: Sequence[Database],
+        publisher: Publisher,
+        probe: Link,
+        me: int | None,
+        looked: Looked,
     ) -> None:
+        """`me` is its own service, if it has one."""
         self._settings, self._databases = settings, databases
-        self._publisher, self._probe = publisher, probe
+        self._publisher, self._probe, self._me, self._looked = publisher, probe, me, looked
         self._bell = Bell()
         self._alarmed_at = 0.0
         self._burying: dict[int, asyncio.Task[None]] = {}
         self._dying: set[int] = set()
         self.live: set[int] = set()
-        # Its own service, if it has one, and who is told of the live and the half buried.
-        self.me: int | None = None
-        self.on_look: Callable[[set[int], set[int]], None] = lambda live, dying: None
 
     def hurry(self) -> None:
         """There is a hint that a service has just died."""
@@ -162,9 +169,9 @@ class Watcher:
                     expired=expired, locked=locked, seen_locked=id in seen_locked
                 )
             }
-            for id in suspects.keys() - self._burying.keys() - {self.me}:
+            for id in suspects.keys() - self._burying.keys() - {self._me}:
                 self._burying[id] = tasks.create_task(self._bury(id, suspects[id]))
-            self.on_look(live, self._dying)
+            self._looked(live, self._dying)
             if suspects.keys() - suspected:
                 self._alarmed_at = loop.time()
             suspected = set(suspects)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from everwatch.common.fleet.burial import Watcher
+from everwatch.common.fleet.burial import Looked, Watcher
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.fleet.outbox import Relay
@@ -20,14 +20,19 @@ class Duties:
     """Start it once the schema is in place. `probe` is the link over which burial looks."""
 
     def __init__(
-        self, installation: Installation, databases: Sequence[Database], probe: Link
+        self,
+        installation: Installation,
+        databases: Sequence[Database],
+        probe: Link,
+        me: int | None = None,
+        looked: Looked = lambda live, dying: None,
     ) -> None:
         self.installation, settings = installation, installation.settings
         self.database = database = databases[0]
         self.publisher = Publisher(installation)
         self.relay = Relay(database, self.publisher)
         self.router = InboxRouter(installation, database, self.publisher)
-        self.watcher = Watcher(settings, databases, self.publisher, probe)
+        self.watcher = Watcher(settings, databases, self.publisher, probe, me, looked)
         self._backlogs, self._tick = Backlogs(settings, database), settings.tick
         self._upkeep = Upkeep(settings, database, self.publisher, self.relay, self.router)
 

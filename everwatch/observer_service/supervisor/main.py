@@ -16,9 +16,11 @@ from everwatch.common.settings import ServiceSettings
 from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError, Unavailable
 from everwatch.common.util.loops import persist
+from everwatch.observer_service.ipc.wire import Up
 from everwatch.observer_service.supervisor.registration import register
 from everwatch.observer_service.supervisor.resources import Resources
-from everwatch.observer_service.supervisor.runners.runners import Runners
+from everwatch.observer_service.supervisor.runners.handle import Handle
+from everwatch.observer_service.supervisor.runners.runners import Fate, Runners
 from everwatch.observer_service.supervisor.session import Lapsed, Session
 
 log = logging.getLogger("everwatch")
@@ -39,7 +41,7 @@ class Service:
         self._installation = Installation(settings, self._database)
         self._leave, self._hurry = asyncio.Event(), asyncio.Event()
         self._me: int | None = None
-        self._in_session = False
+        self._session: Session | None = None
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -55,21 +57,30 @@ class Service:
         """The first signal starts a paced handover, and a second ends the pacing."""
         if self._leave.is_set():
             self._hurry.set()
-        elif not self._in_session:
+        elif not self._session:
             living.cancel()
         self._leave.set()
 
     async def _live(self) -> None:
         while not self._leave.is_set():
-            runners = Runners(self._settings, self._resources)
+            runners = Runners(self._settings, self._resources, self._received, self._orphaned)
             try:
                 await runners.start()
                 # The last session is all cycles, and full collections are rare in this process.
                 gc.collect()
                 await self._serve(await self._join(runners), runners)
             finally:
-                self._in_session = False
+                self._session = None
                 await runners.close()
+
+    def _received(self, runner: Handle, message: Up) -> None:
+        """The runners come before the session, since registering needs their kinds."""
+        if self._session:
+            self._session.requests.received(runner, message)
+
+    def _orphaned(self, fates: dict[int, Fate]) -> None:
+        if self._session:
+            self._session.reconciler.orphaned(fates)
 
     async def _join(self, runners: Runners) -> int:
         settings, database = self._settings, self._database
@@ -88,10 +99,9 @@ class Service:
         return self._me
 
     async def _serve(self, me: int, runners: Runners) -> None:
-        self._in_session = True
         try:
             async with asyncio.TaskGroup() as tasks:
-                session = Session(
+                self._session = Session(
                     self._settings,
                     self._installation,
                     me,
@@ -101,7 +111,7 @@ class Service:
                     tasks,
                 )
                 await self._leave.wait()
-                await session.leave(self._hurry)
+                await self._session.leave(self._hurry)
                 raise _Left
         except* Lapsed:
             log.warning("lost both Postgres and RabbitMQ, or was buried: its observers are ended")

@@ -56,17 +56,22 @@ class Session:
             news=self._news,
             signalled=self._signalled,
         )
-        self._duties = duties = Duties(installation, [database], witnesses.link)
-        self._requests = requests = Requests(settings, me, duties, tasks)
-        self._reconciler = requests.reconciler = reconciler = Reconciler(
+        # The reconciler stands on the duties and the requests on it, so two calls go back up late.
+        self._duties = duties = Duties(
+            installation, [database], witnesses.link, me, lambda *seen: reconciler.looked(*seen)
+        )
+        reconciler: Reconciler = Reconciler(
             settings,
             me,
             resources.capacity,
             duties,
             runners,
             accepting=lambda: self._accepting,
-            settle=requests.settle,
+            settle=lambda slot, then: requests.settle(slot, then),
+            toggled=witnesses.renew.ring,
         )
+        requests: Requests = Requests(settings, me, duties, reconciler, tasks)
+        self.reconciler, self.requests = reconciler, requests
         self._repairs = Repairs(settings, me, duties, reconciler)
         self._handover = Handover(settings, me, duties, reconciler, runners.kinds)
         self._malformed = Batcher(self._set_aside)
@@ -74,18 +79,7 @@ class Session:
         self._accepting = self._leaving = False
         self._short = resources.short_of_memory()
         self._arrivals = 0
-        duties.watcher.me, duties.watcher.on_look = me, reconciler.looked
-        runners.on_message, runners.on_orphans = requests.received, reconciler.orphaned
-        reconciler.start_queue.on_subscribed = witnesses.renew.ring
-        parts = (
-            *(witnesses.link, duties, requests, self._repairs, self._malformed),
-            *(
-                reconciler.start_queue.link,
-                reconciler.claims,
-                reconciler.releases,
-                reconciler.voids,
-            ),
-        )
+        parts = (witnesses.link, duties, requests, self._repairs, self._malformed, reconciler)
         for work in (witnesses.lease(), self._tick(), self._fence(), *(p.run() for p in parts)):
             tasks.create_task(work)
         # Two ticks, so that the others have said what room the last round has left them.
@@ -107,13 +101,13 @@ class Session:
         accepting = usable and not (self._handover.draining or self._note())
         if accepting != self._accepting:
             self._accepting = accepting
-            self._reconciler.start_queue.changed.ring()
+            self.reconciler.start_queue.changed.ring()
 
     def _note(self) -> str:
         return self._runners.broken or ("takes no work: memory is short" if self._short else "")
 
     def _condition(self) -> Condition:
-        reconciler, runners = self._reconciler, self._runners
+        reconciler, runners = self.reconciler, self._runners
         arrived, self._arrivals = reconciler.arrivals - self._arrivals, reconciler.arrivals
         waiting = len(reconciler.claims) + len(reconciler.releases)
         busy = arrived > BURST or waiting > 0 or reconciler.claims.delay > self._settings.tick
@@ -127,11 +121,11 @@ class Session:
         self._handover.draining = news.draining or self._leaving
         self._review()
         # In a large stop, the list would be mostly of what has ended already.
-        if news.orders and len(self._reconciler.releases) < BURST:
+        if news.orders and len(self.reconciler.releases) < BURST:
             self._repairs.orders.ring()
-        if news.moves or (news.draining and self._reconciler.slots):
+        if news.moves or (news.draining and self.reconciler.slots):
             self._moves.ring()
-        self._requests.inbox_reads.renewed(news.inbox)
+        self.requests.inbox_reads.renewed(news.inbox)
 
     def _signalled(self, body: bytes) -> None:
         try:
@@ -139,8 +133,8 @@ class Session:
         except messages.MALFORMED as error:
             self._malformed.add((body, error))
             return
-        self._reconciler.order(signal.end)
-        self._requests.inbox_reads.wake(signal.wake)
+        self.reconciler.order(signal.end)
+        self.requests.inbox_reads.wake(signal.wake)
         if signal.renew:
             self._witnesses.renew.ring()
 
@@ -157,7 +151,7 @@ class Session:
             await asyncio.sleep(self._settings.tick)
             self._short = self._resources.short_of_memory()
             self._trust_changed()
-            self._runners.check(outage=self._requests.check())
+            self._runners.check(outage=self.requests.check())
 
     async def _fence(self) -> NoReturn:
         await self._lapse.wait()
@@ -165,7 +159,7 @@ class Session:
 
     async def leave(self, hurry: asyncio.Event) -> None:
         """Hand every observer on and deregister. The witnesses stay until the caller cancels."""
-        settings, reconciler, loop = self._settings, self._reconciler, asyncio.get_running_loop()
+        settings, reconciler, loop = self._settings, self.reconciler, asyncio.get_running_loop()
         log.info("handing on %d observers", len(reconciler.slots))
         self._leaving = self._handover.draining = True
         self._review()
@@ -184,7 +178,7 @@ class Session:
             async with asyncio.timeout(settings.stop_grace + settings.term):
                 while reconciler.slots and not self._stranded():
                     await reconciler.vacated.wait(settings.tick / 5)
-            await asyncio.wait_for(self._requests.flush(), settings.term)
+            await asyncio.wait_for(self.requests.flush(), settings.term)
         await self._runners.close(gently=True)
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(settings.term):
@@ -195,5 +189,5 @@ class Session:
 
     def _stranded(self) -> bool:
         """Every copy has ended, and Postgres is not there to be told."""
-        slots = self._reconciler.slots.values()
+        slots = self.reconciler.slots.values()
         return bool(self._duties.database.down) and not any(slot.runner for slot in slots)

@@ -38,15 +38,11 @@ class Reconciler:
         *,
         accepting: Callable[[], bool],
         settle: Callable[[Slot, Callable[[], None]], None],
+        toggled: Callable[[], None],
     ) -> None:
         """`settle` calls back once everything that an ended copy sent has been stored."""
-        self._settings, self._capacity, self._duties, self._runners = (
-            settings,
-            capacity,
-            duties,
-            runners,
-        )
-        self._accepting, self._settle = accepting, settle
+        self._settings, self._capacity, self._duties = settings, capacity, duties
+        self._runners, self._accepting, self._settle = runners, accepting, settle
         self.slots: dict[int, Slot] = {}
         self.ownership = Ownership(settings, duties.database, me, runners.kinds)
         self.start_queue = StartQueue(
@@ -56,10 +52,11 @@ class Reconciler:
             room=self._room,
             arrived=self._arrived,
             lost=self._lost,
+            toggled=toggled,
         )
         self.claims = Batcher(self._claim, CLAIMS)
         self.releases = Batcher(self._release, RELEASES)
-        self.voids = Batcher(self._void, RELEASES)
+        self._voids = Batcher(self._void, RELEASES)
         self.locked = Locked("the start or the release")
         self.vacated = Bell()
         self.arrivals = 0
@@ -70,6 +67,11 @@ class Reconciler:
         self._parked: dict[int, list[tuple[float, Slot]]] = {}
         # Messages with another ticket, for a slot that may be about to end.
         self._behind: dict[int, list[tuple[Start, Delivery]]] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self.start_queue.link, self.claims, self.releases, self._voids):
+                tasks.create_task(part.run())
 
     def _room(self) -> int | None:
         taking = self._accepting() and not self.unheld
@@ -160,7 +162,7 @@ class Reconciler:
         ):
             # It must not keep a slot from others for long. Upkeep offers it again.
             patient = self.locked.age(slot.id) < self._settings.tick
-            again.append(slot) if patient else self.voids.add(slot)
+            again.append(slot) if patient else self._voids.add(slot)
         elif slot.id in claims.contested:
             slot.phase = "parked"
             patience = asyncio.get_running_loop().time() + 2 * self._settings.tick
@@ -171,7 +173,7 @@ class Reconciler:
         elif slot.id not in claims.free:
             self._free(slot)
         else:
-            self.voids.add(slot)
+            self._voids.add(slot)
 
     def looked(self, live: set[int], dying: set[int]) -> None:
         """Claim what a buried owner has left. A returned message is never passed around."""
@@ -183,7 +185,7 @@ class Reconciler:
                     self.claims.add(slot)
             elif parked[0][0] < now and owner not in dying:
                 for _, slot in self._parked.pop(owner):
-                    self.voids.add(slot)
+                    self._voids.add(slot)
 
     async def _void(self, slots: list[Slot]) -> None:
         await persist("voiding tickets", partial(self.ownership.void, slots))

@@ -91,14 +91,17 @@ class StartQueue:
         room: Callable[[], int | None],
         arrived: Callable[[messages.Start, Delivery, bool], None],
         lost: Callable[[], None],
+        toggled: Callable[[], None],
     ) -> None:
-        """`room` gives the free slots, or None while the service takes no work."""
+        """`room` gives the free slots, or None while the service takes no work.
+
+        `toggled` is called when `subscribed` has followed that.
+        """
         self._pool, self._service, self._publisher = settings.pool, service, duties.publisher
-        self._room, self._arrived, self._lost = room, arrived, lost
+        self._room, self._arrived, self._lost, self._toggled = room, arrived, lost, toggled
         self.link = Link(duties.installation.dial, "start_queue", self._consume, self._disconnected)
         self.changed = Bell()
         self.connected = self.subscribed = False
-        self.on_subscribed: Callable[[], None] = lambda: None
 
     def ack(self, delivery: Delivery) -> None:
         self._settle(delivery, Basic.Ack(delivery.tag))
@@ -145,7 +148,7 @@ class StartQueue:
             elif not must_resubscribe(credit, room or 0, wanted=room is not None):
                 if self.subscribed != (room is not None):
                     self.subscribed = room is not None
-                    self.on_subscribed()
+                    self._toggled()
                 await self.changed.wait()
             elif shared is not None:
                 await shared.cancel()

@@ -21,12 +21,15 @@ Emitted = tuple[Handle, wire.Emit] | Callable[[], None]
 
 
 class Requests:
-    reconciler: Reconciler
-
     def __init__(
-        self, settings: ServiceSettings, me: int, duties: Duties, tasks: asyncio.TaskGroup
+        self,
+        settings: ServiceSettings,
+        me: int,
+        duties: Duties,
+        reconciler: Reconciler,
+        tasks: asyncio.TaskGroup,
     ) -> None:
-        self._settings, self._publisher = settings, duties.publisher
+        self._settings, self._publisher, self._reconciler = settings, duties.publisher, reconciler
         self.inbox_reads = InboxReads(duties.database)
         self.telemetry = Telemetry(settings, duties)
         self._commits = Commits(me, duties, self.inbox_reads.wake)
@@ -83,7 +86,7 @@ class Requests:
 
     def received(self, runner: Handle, message: wire.Up) -> None:
         if isinstance(message, wire.FromCopy):
-            slot = self.reconciler.slots.get(message.id)
+            slot = self._reconciler.slots.get(message.id)
             if slot is not None and slot.runner is runner and slot.epoch == message.epoch:
                 self._from_copy(runner, slot, message)
             elif isinstance(message, wire.Call):
@@ -102,7 +105,7 @@ class Requests:
     def _from_copy(self, runner: Handle, slot: Slot, message: wire.FromCopy) -> None:
         match message:
             case wire.Ended():
-                self.reconciler.ended(slot, message.outcome, message.reason)
+                self._reconciler.ended(slot, message.outcome, message.reason)
             case wire.Commit() | wire.Tried():
                 self._commits.add(runner, message.epoch, message)
             case wire.Fetch():
@@ -116,7 +119,7 @@ class Requests:
             case wire.Acquire():
                 self._permits.ask(runner, message)
             case wire.Stuck():
-                self.reconciler.evict(runner, message)
+                self._reconciler.evict(runner, message)
 
     async def _publish(self, batch: list[Emitted]) -> None:
         if events := [event for each in batch if not callable(each) for event in each[1].events]:

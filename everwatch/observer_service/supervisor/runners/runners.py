@@ -48,8 +48,15 @@ class Fate:
 
 
 class Runners:
-    def __init__(self, settings: ServiceSettings, resources: Resources) -> None:
+    def __init__(
+        self,
+        settings: ServiceSettings,
+        resources: Resources,
+        received: Callable[[Handle, Up], None],
+        orphaned: Callable[[dict[int, Fate]], None],
+    ) -> None:
         self._settings, self._resources = settings, resources
+        self._received, self._orphaned = received, orphaned
         # By `solo`: a shared runner must not wait behind a thousand others.
         self._booting = {solo: asyncio.Semaphore(resources.cores) for solo in (False, True)}
         self.solos = Solos()
@@ -64,8 +71,6 @@ class Runners:
         self.kinds: dict[str, KindInfo] = {}
         self.broken: str | None = None
         self.cpu, self.memory = 0.0, 0
-        self.on_message: Callable[[Handle, Up], None] = lambda runner, message: None
-        self.on_orphans: Callable[[dict[int, Fate]], None] = lambda fates: None
 
     async def start(self) -> None:
         """Start the shared runners and learn their kinds, or raise why they cannot start."""
@@ -106,7 +111,7 @@ class Runners:
         status: Final = "retrying" if begin.wait else "created"
         told = Told(begin.id, begin.epoch, "waiting", status, reason)
         # Only once the caller has noted the runner does a message from it count.
-        asyncio.get_running_loop().call_soon(self.on_message, runner, told)
+        asyncio.get_running_loop().call_soon(self._received, runner, told)
 
     def _choose(self, preferred: Handle | None) -> Handle:
         if preferred in self._shared:
@@ -196,7 +201,7 @@ class Runners:
         return runner
 
     def _make(self, *, solo: bool) -> Handle:
-        return Handle(self._settings, lambda *said: self.on_message(*said), solo=solo)
+        return Handle(self._settings, self._received, solo=solo)
 
     def _launch(self, runner: Handle) -> None:
         runner.extend(self._deadline)
@@ -257,11 +262,11 @@ class Runners:
         if kernel.now() > self._deadline or self._closed or runner.retired or not self.kinds:
             return
         if runner.failed_boot:
-            self.on_orphans(dict.fromkeys(runner.observers, Fate(self.broken or "", leave=True)))
+            self._orphaned(dict.fromkeys(runner.observers, Fate(self.broken or "", leave=True)))
         elif fates:
-            self.on_orphans({id: fates[id] for id in runner.observers})
+            self._orphaned({id: fates[id] for id in runner.observers})
         else:
-            self.on_orphans(self._fates(runner, cause))
+            self._orphaned(self._fates(runner, cause))
             self._replenish()
 
     def _fates(self, dead: Handle, cause: Cause) -> dict[int, Fate]:
