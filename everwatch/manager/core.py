@@ -12,10 +12,10 @@ from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
-from everwatch.manager.jobs.statuses import Statuses
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes
+from everwatch.manager.store.statuses import Statuses
 
 
 class Manager:

@@ -1,18 +1,15 @@
-"""Refusals, and their form as RFC 9457 problems. No message quotes a value that was sent."""
+"""Why a call is refused. No message quotes a value that was sent."""
 
-from collections.abc import Mapping, Sequence
-from http import HTTPStatus
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import msgspec
-from starlette.responses import Response
 
-from everwatch.common.api import FieldError, Problem
+from everwatch.common.api import FieldError
 from everwatch.common.model.spec import MAX_DEPTH
 from everwatch.common.util.errors import EverwatchError, nearest
 from everwatch.common.util.masking import storable
 
-MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 1000
 
 
@@ -22,16 +19,6 @@ class Refusal(EverwatchError):
     def __init__(self, status: int, detail: str, errors: Sequence[FieldError] = ()) -> None:
         super().__init__(detail)
         self.status, self.errors = status, errors
-
-
-def problem(
-    status: int,
-    detail: str,
-    errors: Sequence[FieldError] = (),
-    headers: Mapping[str, str] | None = None,
-) -> Response:
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=[*errors])
-    return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
 def shown(name: object) -> str:

@@ -8,15 +8,14 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 
 from everwatch.common.util.errors import RowLocked, Unavailable
 from everwatch.manager.core import Manager
 from everwatch.manager.http import dashboard, metrics
 from everwatch.manager.http.auth import Auth
+from everwatch.manager.http.problems import MEDIA_TYPE, explain
 from everwatch.manager.http.routes import ROUTES
-from everwatch.manager.problems import MEDIA_TYPE, Refusal, problem
+from everwatch.manager.problems import Refusal
 
 
 def build(manager: Manager) -> FastAPI:
@@ -31,7 +30,7 @@ def build(manager: Manager) -> FastAPI:
     dashboard.install(app)
     metrics.install(app)
     for error in (Refusal, Unavailable, RowLocked, HTTPException, Exception):
-        app.add_exception_handler(error, _explain)
+        app.add_exception_handler(error, explain)
     app.add_middleware(Auth, manager=manager)
     return app
 
@@ -51,14 +50,3 @@ def _document() -> dict[str, Any]:
             content = operation["responses"]["default"]["content"]
             content[MEDIA_TYPE] = content.popitem()[1]
     return found | {"security": [{"token": []}]}
-
-
-async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
-        return problem(error.status, str(error), error.errors)
-    if isinstance(error, Unavailable | RowLocked):
-        return problem(503, str(error))
-    if isinstance(error, HTTPException):
-        detail = f"{error.detail}; /openapi.json lists the calls"
-        return problem(error.status_code, detail, headers=error.headers)
-    return problem(500, "the manager met a bug of its own; its log has the traceback")

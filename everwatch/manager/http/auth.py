@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from everwatch.manager.core import Manager
-from everwatch.manager.problems import problem
+from everwatch.manager.http.problems import problem
 
 _READS = ("GET", "HEAD")
 
