@@ -25,7 +25,7 @@ PLAN = 5000
 BUDGET_SHARE = 0.75
 
 # By budget, or None: the slots to move, each with its target.
-Plan = dict[str | None, deque[tuple[Slot, int]]]
+Moves = dict[str | None, deque[tuple[Slot, int]]]
 
 
 class Handover:
@@ -82,7 +82,7 @@ class Handover:
     def _holds(self, slot: Slot) -> bool:
         return self._reconciler.slots.get(slot.id) is slot
 
-    async def _plan(self) -> Plan:
+    async def _plan(self) -> Moves:
         members = await upkeep.members(self._database, self._settings.pool)
         others = [member for member in members if member.id != self._me]
         ids = [member.id for member in others]
@@ -91,7 +91,7 @@ class Handover:
         # A newcomer may take all of ours, or an even share if that is more.
         total = len(self._reconciler.slots) + sum(member.load for member in others)
         share = max(self._most, math.ceil(total / max(1, len(others))))
-        plan: Plan = {}
+        plan: Moves = {}
         for id, kind, target, budget in await self._database.fetch(
             SQL["movable"], self._me, kinds, ids, PLAN
         ):
@@ -107,7 +107,7 @@ class Handover:
             plan.setdefault(budget, deque()).append((slot, target))
         return plan
 
-    async def _batch(self, plan: Plan) -> list[Slot]:
+    async def _batch(self, plan: Moves) -> list[Slot]:
         batches_left = max(1.0, (self.deadline - self._loop.time()) / PAUSE / 4)
         size = max(BATCH, math.ceil(len(self._reconciler.slots) / batches_left))
         batch: list[Slot] = []
