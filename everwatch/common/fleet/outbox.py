@@ -39,6 +39,11 @@ async def add(
     return await inboxes.deliver(connection, events, most)
 
 
+async def depth(source: Connection | Database, *, exact: bool = True) -> int:
+    """How many events wait. If not `exact`, a bound from above that costs the same at any depth."""
+    return int((await source.fetch(SQL["depth" if exact else "span"]))[0][0])
+
+
 class Relay:
     """Publishes the outbox and the history, oldest first. Any process may; one does at a time."""
 

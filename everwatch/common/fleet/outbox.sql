@@ -6,6 +6,12 @@ SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8
 INSERT INTO everwatch.oversized (event_id, topic, body, source, time)
 SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[])
 
+-- name: depth
+SELECT count(*) FROM everwatch.outbox
+
+-- name: span
+SELECT coalesce(max(id) - min(id) + 1, 0) FROM everwatch.outbox
+
 -- name: turn
 -- One relay at a time, which keeps the order. Losing its delete would only repeat events.
 SELECT pg_try_advisory_xact_lock($1, $2), set_config('synchronous_commit', 'off', true)

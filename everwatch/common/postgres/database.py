@@ -46,7 +46,7 @@ _LOG = """logged AS (
     INSERT INTO everwatch.announcements (observers, ns)
     SELECT array_agg(id), array_agg(changes) FROM changed HAVING count(*) > 0
 )"""
-_BODY = """CASE WHEN inbox.shared IS NULL THEN inbox.body
+BODY = """CASE WHEN inbox.shared IS NULL THEN inbox.body
 ELSE (SELECT bodies.body FROM everwatch.bodies WHERE bodies.id = inbox.shared) END"""
 
 
@@ -57,7 +57,7 @@ def statements(module_file: str) -> dict[str, str]:
     `{body}` for the body of a row of `inbox`, wherever that is stored.
     """
     text = Path(module_file).with_suffix(".sql").read_text(encoding="utf-8")
-    text = text.replace("{log}", _LOG).replace("{body}", _BODY)
+    text = text.replace("{log}", _LOG).replace("{body}", BODY)
     _, *parts = re.split(r"^-- name: (\w+)$", text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
 

@@ -1,4 +1,4 @@
-"""The schema. Migrations are checked against it; statements live in the `.sql` files.
+"""The schema. Migrations are checked against it, and the manager's reads are built on it.
 
 There are no foreign keys: they would double the cost of every batch, and the only deletes are
 those of retention, which removes an observer's other rows first.
@@ -79,7 +79,7 @@ Table(
     column("mark", Text, _DRAWN),
 )
 
-Table(
+services = Table(
     "services",
     metadata,
     serial(),
@@ -111,7 +111,7 @@ Table(
 )
 
 # As last registered. They outlive their services, so that an idle pool can take orders.
-Table(
+kinds = Table(
     "kinds",
     metadata,
     key("name", Text),
@@ -121,9 +121,9 @@ Table(
 )
 
 # `demand` is never less than the number of the pool's observers that need a slot.
-Table("pools", metadata, key("name", Text), column("demand", BigInteger, "0"))
+pools = Table("pools", metadata, key("name", Text), column("demand", BigInteger, "0"))
 
-Table(
+observers = Table(
     "observers",
     metadata,
     serial(),
@@ -182,7 +182,7 @@ Table(
     partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
 
-Table(
+history = Table(
     "history",
     metadata,
     key("observer", BigInteger),
@@ -198,7 +198,7 @@ Table(
 )
 
 # History that is not yet on the events exchange: one row for each statement that wrote some.
-Table(
+announcements = Table(
     "announcements",
     metadata,
     serial(),
@@ -208,7 +208,9 @@ Table(
 )
 
 # History events a minute. The row for the minute at Unix time 0 holds the total of all time.
-Table("activity", metadata, key("minute", Time), key("event", Text), column("count", BigInteger))
+activity = Table(
+    "activity", metadata, key("minute", Time), key("event", Text), column("count", BigInteger)
+)
 
 Table(
     "idempotency",
@@ -220,7 +222,9 @@ Table(
     Index("idempotency_at", "at"),
 )
 
-Table("state", metadata, key("observer", BigInteger), key("key", Key), column("value", LargeBinary))
+state = Table(
+    "state", metadata, key("observer", BigInteger), key("key", Key), column("value", LargeBinary)
+)
 
 
 def envelope() -> list[Column[Any]]:
@@ -228,12 +232,12 @@ def envelope() -> list[Column[Any]]:
     return [*texts, column("body", LargeBinary), column("time", Double)]
 
 
-Table("outbox", metadata, serial(), *envelope())
+outbox = Table("outbox", metadata, serial(), *envelope())
 
 # Committed events that the broker would not take.
-Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
+oversized = Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
 
-Table("refusals", metadata, key("reason", Text), column("count", BigInteger))
+refusals = Table("refusals", metadata, key("reason", Text), column("count", BigInteger))
 
 Table(
     "subscriptions",
@@ -247,7 +251,7 @@ Table(
 # The keys with which the inbox queue is bound to the events exchange.
 Table("bindings", metadata, key("pattern", Key))
 
-Table(
+inbox = Table(
     "inbox",
     metadata,
     serial("seq"),
@@ -269,7 +273,7 @@ Table(
 Table("bodies", metadata, serial(), column("body", LargeBinary))
 
 # Inboxes that have been large. `fill` is the share of the limit, as last measured.
-Table(
+backlogs = Table(
     "backlogs",
     metadata,
     key("observer", BigInteger),
@@ -281,7 +285,7 @@ Table(
 # On their way to `backlogs.missed`: appended here, so that deliveries wait for no row.
 Table("misses", metadata, serial(), column("observer", BigInteger), column("count", BigInteger))
 
-Table(
+budgets = Table(
     "budgets",
     metadata,
     key("name", Text),
@@ -293,8 +297,11 @@ Table(
 )
 
 # These two are written often and may be lost in a crash of Postgres.
-Table("beats", metadata, key("observer", BigInteger), column("at", Time), prefixes=["UNLOGGED"])
-Table(
+_UNLOGGED = ["UNLOGGED"]
+beats = Table(
+    "beats", metadata, key("observer", BigInteger), column("at", Time), prefixes=_UNLOGGED
+)
+logs = Table(
     "logs",
     metadata,
     key("observer", BigInteger),
@@ -304,10 +311,10 @@ Table(
     column("message", Text),
     column("service", Text),
     column("epoch", BigInteger),
-    prefixes=["UNLOGGED"],
+    prefixes=_UNLOGGED,
 )
 
-Table(
+rollouts = Table(
     "rollouts",
     metadata,
     serial(),
@@ -321,7 +328,7 @@ Table(
     column("looked_at", Time, "now()"),
 )
 
-Table(
+rollout_steps = Table(
     "rollout_steps",
     metadata,
     key("rollout", BigInteger),

@@ -11,15 +11,12 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from everwatch.common.api import Overview, Service
-from everwatch.common.model.lifecycle import ACTIVE, FREE_BURIALS, Status
-from everwatch.common.postgres.database import statements
+from everwatch.common.model.lifecycle import ACTIVE, Status
 from everwatch.common.rabbitmq.refusals import Reason
 from everwatch.manager.core import Manager
+from everwatch.manager.store import measures
 from everwatch.manager.store.fleet import LIVE
 
-SQL = statements(__file__)
-
-LOOPING_FAILURES = 5
 STATUSES = [status for status in get_args(Status) if status != "deleted"]
 # Counted from zero, since `increase` misses the first step of a series that appears with it.
 EVENTS = (
@@ -42,14 +39,14 @@ def counter(
 ) -> Metric:
     """Each row is a label value and its count. The known values are there from the start."""
     family = CounterMetricFamily(f"everwatch_{name}", about, labels=[label])
-    for value, count in (dict.fromkeys(known, 0) | {row[0]: row[1] for row in rows}).items():
+    for value, count in (dict.fromkeys(known, 0) | dict(map(tuple, rows))).items():
         family.add_metric([value], count)
     return family
 
 
 @dataclass
 class Scrape:
-    """The fleet at one moment. The last five are the results of the statements of their names."""
+    """The fleet at one moment. The last five are the results of `measures.QUERIES`."""
 
     overview: Overview
     services: Sequence[Service]
@@ -64,7 +61,9 @@ class Scrape:
             yield from part()
 
     def _observers(self) -> Iterator[Metric]:
-        pools = sorted({*(p.name for p in self.overview.pools), *(r[0] for r in self.observers)})
+        pools = sorted(
+            {*(p.name for p in self.overview.pools), *(r["pool"] for r in self.observers)}
+        )
         counts = Counter({(row["pool"], row["status"]): row["count"] for row in self.observers})
         samples = [(pool, status, counts[pool, status]) for pool in pools for status in STATUSES]
         yield gauge("observers", "Observers, except deleted ones.", "pool status", samples)
@@ -136,10 +135,8 @@ class Scrape:
 async def _serve(request: Request) -> Response:
     manager: Manager = request.app.state.manager
     async with manager.reads.connection() as connection:
-        observers = await connection.fetch(SQL["observers"], LOOPING_FAILURES, FREE_BURIALS)
-        names = ("totals", "queues", "rollouts", "refusals")
-        rest = [await connection.fetch(SQL[name]) for name in names]
-    scrape = Scrape(await manager.overview(), await manager.services(), observers, *rest)
+        found = {name: await query.fetch(connection) for name, query in measures.QUERIES.items()}
+    scrape = Scrape(await manager.overview(), await manager.services(), **found)
     return Response(generate_latest(scrape), media_type="text/plain; version=0.0.4")
 
 

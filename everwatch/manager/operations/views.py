@@ -1,6 +1,6 @@
 """Observers as replies show them. These are `api.Observer`, built without pydantic for speed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,10 @@ from everwatch.common.model import lifecycle
 from everwatch.manager.core import Manager
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft, masked
-from everwatch.manager.store import fleet, selectors
+from everwatch.manager.store import fleet, listing
 from everwatch.manager.store.changes import Made
 
-SQL = selectors.statements(__file__)
+_SHOWN = [str(column.name) for column in listing.SHOWN]
 _NULL = Raw(b"null")
 
 
@@ -28,27 +28,21 @@ class _Spec(Struct, gc=False):
     subscribes: Raw = _NULL
 
 
-_View: Any = msgspec.defstruct(
-    "View",
-    [
-        *("id", "name", "kind", "pool", "status", "reason", "service", "epoch", "attempt"),
-        *("created_at", "changed_at", "due_at", "last_data_at", "labels"),
-        *_Spec.__struct_fields__,
-    ],
-    gc=False,
-)
+_View: Any = msgspec.defstruct("View", [*_SHOWN, "labels", *_Spec.__struct_fields__], gc=False)
 _decode_spec = msgspec.json.Decoder(_Spec).decode
 _astuple = msgspec.structs.astuple
 
 
-def _view(row: Any) -> Any:
-    return _View(*row[:13], Raw(row[13]), *_astuple(_decode_spec(masked(row[14]))))
+def _view(shown: Iterable[object], labels: str, spec: str) -> Any:
+    return _View(*shown, Raw(labels), *_astuple(_decode_spec(masked(spec))))
 
 
 def just_made(draft: Draft, made: Made) -> Any:
     """A new observer that has nothing to wait for, without reading it back."""
-    head = made.id, draft.name, draft.kind, draft.pool, "created", lifecycle.WAITING, None
-    return _view((*head, made.epoch, 0, made.at, made.at, None, None, draft.labels, draft.spec))
+    known = {"id": made.id, "name": draft.name, "kind": draft.kind, "pool": draft.pool}
+    known |= {"status": "created", "reason": lifecycle.WAITING, "epoch": made.epoch, "attempt": 0}
+    known |= {"created_at": made.at, "changed_at": made.at}
+    return _view(map(known.get, _SHOWN), draft.labels, draft.spec)
 
 
 class _Reasons:
@@ -59,12 +53,12 @@ class _Reasons:
 
     @classmethod
     async def load(cls, manager: Manager, rows: Sequence[Any]) -> "_Reasons":
-        waits = any(row[4] == "created" and row[6] is None for row in rows)
+        waits = any(row["status"] == "created" and row["service"] is None for row in rows)
         return cls(await manager.services() if waits else [], manager.publisher.healthy)
 
     def view(self, row: Any) -> Any:
-        view = _view(row)
-        if row[15]:
+        view = _view(row[: len(_SHOWN)], row["labels"], row["spec"])
+        if row["lapsed"]:
             view.reason = (
                 f"service {view.service} has stopped renewing its lease; was: {view.reason}"
             )
@@ -75,23 +69,20 @@ class _Reasons:
 
 
 async def by_ids(manager: Manager, ids: Sequence[int]) -> list[Any]:
-    rows = await manager.reads.fetch(SQL["columns"] + SQL["by_ids"], ids)
+    rows = await listing.BY_IDS.fetch(manager.reads, ids=ids)
     reasons = await _Reasons.load(manager, rows)
     return [reasons.view(row) for row in rows]
 
 
 async def detail(manager: Manager, id: int) -> dict[str, Any] | None:
     for view in await by_ids(manager, [id]):
-        for more in await manager.reads.fetch(SQL["detail"], id):
+        for more in await listing.DETAIL.fetch(manager.reads, id=id):
             return msgspec.structs.asdict(view) | dict(more)
     return None
 
 
-async def page(manager: Manager, limit: int, *filters: object) -> dict[str, Any]:
-    rows = await manager.reads.fetch(SQL["columns"] + SQL["page"], *filters, limit + 1)
-    more, rows = len(rows) > limit, rows[:limit]
+async def page(manager: Manager, after: tuple[str, int], filters: dict[str, Any]) -> dict[str, Any]:
+    rows, next = await listing.LIST.page(manager.reads, filters["limit"], after, **filters)
     reasons = await _Reasons.load(manager, rows)
-    return {
-        "items": [packed([reasons.view(row) for row in piece]) async for piece in pieces(rows)],
-        "next": f"{rows[-1]['name']}/{rows[-1]['grave']}" if more else None,
-    }
+    items = [packed([reasons.view(row) for row in piece]) async for piece in pieces(rows)]
+    return {"items": items, "next": next}

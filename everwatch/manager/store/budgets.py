@@ -3,23 +3,31 @@
 from collections.abc import Mapping
 
 import msgspec
+from sqlalchemy import func, select
 
 from everwatch.common.postgres.database import Connection, Database, statements
+from everwatch.common.postgres.tables import budgets
 from everwatch.common.util.units import parse_rate
+from everwatch.manager.store.queries import Query, among
 
 SQL = statements(__file__)
 
 # How long a permit that was granted before a change of rate may still take to be used.
 IN_FLIGHT = 0.5
 
+_rates, _named = select(*budgets.c["name", "rate"]).order_by("name"), among(budgets.c.name, "names")
+_RATES = Query(_rates, names=_named)
+_now = func.date_part("epoch", func.clock_timestamp())
+_LOCK = Query(_rates.add_columns(budgets.c.uses, _now).where(_named).with_for_update())
+
 
 async def rates(database: Database) -> dict[str, str]:
-    return {row["name"]: row["rate"] for row in await database.fetch(SQL["all"])}
+    return {row["name"]: row["rate"] for row in await _RATES.fetch(database)}
 
 
 async def replaced(connection: Connection, wanted: Mapping[str, str]) -> dict[str, str | None]:
     """The present rate, if any, of each budget that `wanted` would add or change."""
-    found = await connection.fetch(SQL["named"], list(wanted)) if wanted else []
+    found = await _RATES.fetch(connection, names=list(wanted)) if wanted else []
     now = {row["name"]: row["rate"] for row in found}
     return {
         name: now.get(name)
@@ -34,7 +42,7 @@ async def store(connection: Connection, wanted: Mapping[str, str]) -> None:
         return
     carried = {
         name: _carry_over(uses, parse_rate(rate)[1], parse_rate(wanted[name])[1], now)
-        for name, rate, uses, now in await connection.fetch(SQL["lock"], list(wanted))
+        for name, rate, uses, now in await _LOCK.fetch(connection, names=list(wanted))
     }
     await connection.execute(SQL["store"], list(wanted), list(wanted.values()))
     await connection.execute(SQL["carry_over"], list(carried), list(carried.values()))

@@ -3,13 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from sqlalchemy import func, select
+
+from everwatch.common.postgres import tables as t
 from everwatch.common.postgres.database import Connection, statements
 from everwatch.common.util.errors import nearest
 from everwatch.manager.planning.plan import Step
 from everwatch.manager.problems import Refusal
+from everwatch.manager.store import fleet, lookup
+from everwatch.manager.store.queries import Query, count, given
 
 SQL = statements(__file__)
 _OR_WAIT = "or pass --allow-pending to let it wait"
+
+s = t.services.c
+_demand = select(t.pools.c.demand).where(t.pools.c.name == s.pool).scalar_subquery()
+_offer = select(s.capacity, s.kinds, func.coalesce(_demand, 0).label("demand"))
+_OFFER = Query(_offer.where(fleet.IS_LIVE, given(s.pool), ~s.draining))
+_TAKEN = Query(select(count).where(given(t.observers.c.pool), lookup.ACTIVE))
 
 
 @dataclass
@@ -40,9 +51,9 @@ def needs(steps: Iterable[Step]) -> dict[str, Need]:
 async def check(connection: Connection, steps: Iterable[Step], *, locked: bool = True) -> None:
     """Refuse steps that do not fit. Only a holder of the orders' lock may lower the bound."""
     for pool, need in needs(steps).items():
-        services = await connection.fetch(SQL["offer"], pool)
+        services = await _OFFER.fetch(connection, pool=pool)
         if not services:
-            hint = nearest(pool, await connection.fetchval(SQL["pools"]))
+            hint = nearest(pool, [p for (p,) in await fleet.POOLS.fetch(connection, open=True)])
             others = f" ({hint.removeprefix('; ')})" if hint else ""
             said = f"no room: no service takes work in pool {pool!r}{others}"
             raise Refusal(409, f"{said}; start one, {_OR_WAIT}")
@@ -52,7 +63,7 @@ async def check(connection: Connection, steps: Iterable[Step], *, locked: bool =
         capacity = sum(service["capacity"] for service in services)
         if services[0]["demand"] + need.added - need.freed <= capacity:
             continue
-        taken = await connection.fetchval(SQL["count"], pool)
+        [(taken,)] = await _TAKEN.fetch(connection, pool=pool)
         if need.added > need.freed and taken + need.added - need.freed > capacity:
             raise Refusal(
                 409,

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, get_args
 
 import msgspec
+from sqlalchemy import any_, func, select
 
 from everwatch.common.api import Activity, Kind, Overview, PoolSummary, Service
+from everwatch.common.fleet import outbox
 from everwatch.common.model.lifecycle import Status
+from everwatch.common.postgres import tables as t
 from everwatch.common.postgres.database import Database, statements
+from everwatch.manager.store.queries import Query, among, count
 
 SQL = statements(__file__)
 
@@ -21,6 +25,30 @@ _REASONS = {
     "dead": "it stopped answering, and its observers were freed",
     "stopped": "it shut down",
 }
+
+s, o, k = t.services.c, t.observers.c, t.kinds.c
+IS_LIVE = s.live_name.is_not(None)
+_an_hour_ago = func.now() - timedelta(hours=1)
+_later = t.services.alias().c
+_newest = s.id.in_(select(func.max(_later.id)).group_by(_later.name))
+_SERVICES = Query(
+    select(
+        *(column for column in s if column.name in Service.model_fields),
+        *s["draining", "on_broker", "note"],
+        (s.lease_until > func.now()).label("leased"),
+        select(count).where(o.owner == s.id).label("running"),
+    ).order_by(s.name, s.id),
+    recent=IS_LIVE | (_newest & (s.ended_at > _an_hour_ago)),
+)
+_offered = select(count).where(IS_LIVE, s.pool == k.pool, k.name == any_(s.kinds))
+_KINDS = Query(select(k.info, k.pool, _offered.scalar_subquery()).order_by(k.name, k.pool))
+_unowned = count - func.count(o.owner)
+_STATUSES = Query(select(o.pool, o.status, count, _unowned).group_by(o.pool, o.status))
+_activity = select(t.activity).where(t.activity.c.minute > _an_hour_ago)
+_ACTIVITY = Query(_activity.order_by(*t.activity.primary_key))
+POOLS = Query(select(s.pool).distinct().where(IS_LIVE).order_by(s.pool), open=~s.draining)
+_placed = select(o.id, o.kind, o.owner).where(among(o.owner, "owners"))
+PLACED = Query(_placed.where(o.target.is_(None), ~o.ordered))
 
 
 def _service(row: Any) -> Service:
@@ -41,7 +69,7 @@ def _free(service: Service) -> int:
 
 
 async def services(database: Database, *, all: bool = False) -> list[Service]:
-    found = [_service(row) for row in await database.fetch(SQL["services"], all)]
+    found = [_service(row) for row in await _SERVICES.fetch(database, recent=not all)]
     free: Counter[str] = Counter()
     for service in found:
         free[service.pool] += _free(service)
@@ -76,7 +104,7 @@ def why_waiting(services: Sequence[Service], pool: str, kind: str, *, broker: bo
 async def kinds(database: Database) -> list[Kind]:
     return [
         Kind.model_validate(msgspec.json.decode(info) | {"pool": pool, "services": offered})
-        for info, pool, offered in await database.fetch(SQL["kinds"])
+        for info, pool, offered in await _KINDS.fetch(database)
     ]
 
 
@@ -84,13 +112,13 @@ async def overview(database: Database) -> Overview:
     live = [service for service in await services(database) if service.status in LIVE]
     statuses = dict.fromkeys(get_args(Status), 0)
     waiting: Counter[str] = Counter()
-    for pool, status, count, unowned in await database.fetch(SQL["statuses"]):
-        statuses[status] += count
+    for pool, status, number, unowned in await _STATUSES.fetch(database):
+        statuses[status] += number
         if status != "deleted":
             waiting[pool] += unowned if status == "created" else 0
     minutes: dict[datetime, dict[str, int]] = {}
-    for minute, event, count in await database.fetch(SQL["activity"]):
-        minutes.setdefault(minute, {})[event] = count
+    for minute, event, number in await _ACTIVITY.fetch(database):
+        minutes.setdefault(minute, {})[event] = number
     return Overview(
         statuses=statuses,
         pools=[
@@ -98,7 +126,7 @@ async def overview(database: Database) -> Overview:
             for name in sorted({*waiting, *(service.pool for service in live)})
         ],
         activity=[Activity(minute=minute, counts=counts) for minute, counts in minutes.items()],
-        outbox=(await database.fetch(SQL["outbox"]))[0][0],
+        outbox=await outbox.depth(database),
     )
 
 

@@ -1,28 +1,13 @@
--- name: services
--- Unless $1, only each name's newest record, and an ended one only for an hour.
-SELECT id, name, status, pool, version, host, pid, capacity, kinds, draining, started_at,
-       on_broker, note, cpu, memory, lease_until > now() AS leased,
-       (SELECT count(*) FROM everwatch.observers WHERE owner = s.id) AS running
-FROM (
-    SELECT *, row_number() OVER (PARTITION BY name ORDER BY id DESC) = 1 AS newest
-    FROM everwatch.services
-) s
-WHERE $1 OR live_name IS NOT NULL OR (newest AND ended_at > now() - interval '1 hour')
-ORDER BY name, id
+-- name: drain
+UPDATE everwatch.services SET draining = $2 WHERE live_name = $1 RETURNING id
 
--- name: kinds
-SELECT info, pool, (
-    SELECT count(*) FROM everwatch.services s
-    WHERE live_name IS NOT NULL AND s.pool = k.pool AND k.name = ANY(s.kinds)
-)
-FROM everwatch.kinds k ORDER BY name, pool
+-- name: would_move
+SELECT (SELECT name FROM everwatch.observers WHERE id = u.id), u.owner, u.target
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, owner, target)
 
--- name: statuses
-SELECT pool, status, count(*), count(*) - count(owner) FROM everwatch.observers GROUP BY 1, 2
-
--- name: activity
-SELECT minute, event, count FROM everwatch.activity
-WHERE minute > now() - interval '1 hour' ORDER BY minute, event
-
--- name: outbox
-SELECT count(*) FROM everwatch.outbox
+-- name: move
+-- The owner sees the target at its next renewal, and paces the moves.
+UPDATE everwatch.observers o SET target = u.target
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, owner, target)
+WHERE o.id = u.id AND o.owner IS NOT DISTINCT FROM u.owner AND NOT o.ordered
+RETURNING o.name, u.owner, u.target

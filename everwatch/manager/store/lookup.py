@@ -2,15 +2,37 @@
 
 from collections.abc import Sequence
 
+from sqlalchemy import case, select
+
+from everwatch.common.model import lifecycle
 from everwatch.common.postgres.database import Connection
 from everwatch.common.postgres.observers import CHUNK
+from everwatch.common.postgres.tables import observers
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.plan import Stored
 from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import selectors
+from everwatch.manager.store.queries import Query, among
 from everwatch.manager.store.selectors import Selector
 
-SQL = selectors.statements(__file__)
+o = observers.c
+ACTIVE = (o.wanted == "run") & o.status.in_(lifecycle.ACTIVE)
+SELECTED = selectors.matching(o.labels)
+
+_named, _ended = among(o.name, "names"), o.status.in_(["failed", "completed"])
+_derived = {
+    "stopping": o.wanted == "stop",
+    "active": ACTIVE,
+    "paused": o.wanted == "pause",
+    "ending": case((_ended, o.status), else_=o.ending),
+    "ending_reason": case((_ended, o.reason), else_=o.ending_reason),
+}
+_stored = select(*(_derived[n] if n in _derived else o[n] for n in Stored.__struct_fields__))
+# One that has been replaced comes before its follower, and the last holder of a name comes last.
+_STORED = Query(_stored.where(_named, o.grave < 1).order_by(o.grave))
+_HOLDERS = Query(select(o.name, o.id, o.grave > 0).where(_named).order_by(o.grave == 0, o.grave))
+_chosen = select(o.name, o.id, _derived["stopping"]).where(o.grave == 0, SELECTED)
+_SELECTED = Query(_chosen.order_by(o.name))
 
 
 def unknown(names: Sequence[str]) -> Refusal:
@@ -21,7 +43,7 @@ async def stored(connection: Connection, names: Sequence[str]) -> dict[str, Stor
     """The holder of each name, or else an earlier one that is still stopping."""
     found: dict[str, Stored] = {}
     for chunk in chunks(names, CHUNK):
-        found |= {row[0]: Stored(*row) for row in await connection.fetch(SQL["stored"], chunk)}
+        found |= {row["name"]: Stored(*row) for row in await _STORED.fetch(connection, names=chunk)}
     return found
 
 
@@ -29,7 +51,7 @@ async def holders(connection: Connection, names: Sequence[str]) -> dict[str, tup
     """The id of each name's last holder, and whether that is deleted."""
     found = {}
     for chunk in chunks(names, CHUNK):
-        for name, id, deleted in await connection.fetch(SQL["holders"], chunk):
+        for name, id, deleted in await _HOLDERS.fetch(connection, names=chunk):
             found[name] = id, deleted
     return found
 
@@ -42,4 +64,4 @@ async def one(connection: Connection, name: str) -> int:
 
 async def selected(connection: Connection, selector: Selector) -> list[tuple[str, int, bool]]:
     """Name and id of each that is not deleted, and whether it is being stopped."""
-    return await connection.fetch(SQL["selected"], *selector)  # type: ignore[return-value]
+    return await _SELECTED.fetch(connection, **selector._asdict())  # type: ignore[return-value]

@@ -1,24 +1,47 @@
-"""Rollouts as they are stored: begun by an apply, and read by users. `saga` runs them."""
+"""Rollouts as they are stored: begun by an apply, and read by users. `rollout_runner` runs them."""
 
 import math
 from collections.abc import Sequence, Set
 
 from msgspec import Struct
+from sqlalchemy import any_, cast, func, select, true
+from sqlalchemy.dialects.postgresql import JSONB
 
-from everwatch.common.api import Rollout, RolloutOptions
+from everwatch.common.api import RolloutOptions
 from everwatch.common.postgres import replan
-from everwatch.common.postgres.database import Connection, Database, columns
+from everwatch.common.postgres import tables as t
+from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Step
 from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import selectors
+from everwatch.manager.store.queries import Pages, Query, among, count, given
 
-SQL = selectors.statements(__file__)
+SQL = statements(__file__)
 LARGEST_BATCH = 10_000
 # More names than this are matched here, since Postgres would try each against every step.
 FEW = 20
+
+r, s = t.rollouts.c, t.rollout_steps.c
+_counts = select(
+    count.label("total"),
+    count.filter(s.state.in_(["applied", "healthy", "compensated"])).label("applied"),
+    *(count.filter(s.state == state).label(state) for state in ("compensated", "skipped")),
+)
+_counted = _counts.where(s.rollout == r.id).lateral()
+_shown = select(*r["id", "status", "reason", "error", "created_at"], _counted)
+# Rows with the fields of `api.Rollout`.
+LIST = Pages(_shown.join_from(t.rollouts, _counted, true()), r.id, backwards=True, id=given(r.id))
+
+_open = func.array(select(r.id).where(r.status.in_(["running", "compensating"])).scalar_subquery())
+_steps = select(s.rollout, s.n, s.name).where(
+    s.rollout == any_(_open), s.state.in_(["planned", "applied", "healthy"])
+)
+_labels = cast(func.coalesce(s.after, s.before).op("->>")("labels"), JSONB)
+_OPEN = Query(_steps, names=among(s.name, "names"))
+_COMING = Query(_steps.where(s.action.in_(["create", "prune"]), selectors.matching(_labels)))
 
 
 class Terms(Struct):
@@ -63,7 +86,7 @@ async def make_way(connection: Connection, names: Set[str], *, refuse: bool) -> 
     Two rollouts cannot share an observer, since neither could say which spec was the earlier one.
     """
     few = list(names) if len(names) <= FEW else None
-    steps = await connection.fetch(SQL["open_steps"] + SQL["named"], few)
+    steps = await _OPEN.fetch(connection, names=few)
     shared = [step for step in steps if step["name"] in names]
     if shared and refuse:
         id = shared[0]["rollout"]
@@ -79,8 +102,7 @@ async def make_way(connection: Connection, names: Set[str], *, refuse: bool) -> 
 
 async def may_create(connection: Connection, selector: selectors.Selector) -> set[str]:
     """The selected names that open rollouts create, or would bring back."""
-    found = await connection.fetch(SQL["open_steps"] + SQL["selected"], *selector)
-    return {name for (name,) in found}
+    return {step["name"] for step in await _COMING.fetch(connection, **selector._asdict())}
 
 
 async def settle_budgets(connection: Connection, names: Set[str]) -> None:
@@ -92,9 +114,3 @@ async def settle_budgets(connection: Connection, names: Set[str]) -> None:
 async def mark(connection: Connection, rollout: int, steps: Sequence[int], state: str) -> None:
     for chunk in chunks(steps, CHUNK):
         await connection.execute(SQL["mark"], rollout, chunk, state)
-
-
-async def read(database: Database, first: int, last: int, limit: int) -> list[Rollout]:
-    """Those with ids in a range, newest first."""
-    found = await database.fetch(SQL["read"], first, last, limit)
-    return [Rollout.model_validate(dict(row)) for row in found]

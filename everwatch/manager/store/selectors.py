@@ -1,24 +1,20 @@
 """Label selectors, such as `site=a,tier!=free,beta,!old`."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from sqlalchemy import ARRAY, ColumnElement, Text, all_, any_, bindparam, cast, literal_column
+from sqlalchemy.dialects.postgresql import JSONB
 
-from everwatch.common.postgres import database
 from everwatch.manager.problems import Refusal
+from everwatch.manager.store.queries import Condition
 
 _TERM = re.compile(r"!\s*(?P<lacks>\w[\w./-]*)|(?P<key>\w[\w./-]*)\s*(?:(?P<op>!=|==?)(?P<to>.*))?")
-# The first line takes an empty selector out of the plan, where it would look selective.
-_SELECTED = """(
-    $1::text[] || $2::text[] || $3::text[] || $4::text[] = '{}' OR
-    labels @> ALL($1::text[]::jsonb[]) AND NOT labels @> ANY($2::text[]::jsonb[])
-    AND labels ?& $3::text[] AND NOT labels ?| $4::text[]
-)"""
 
 
 class Selector(NamedTuple):
-    """The first four parameters of a statement that says `{selected}`."""
+    """The arguments of a query that uses `matching`."""
 
     equal: list[str]
     unequal: list[str]
@@ -43,7 +39,13 @@ def parse(text: str | None) -> Selector:
     return selector
 
 
-def statements(module_file: str) -> dict[str, str]:
-    """A module's statements, with `{selected}` filled in."""
-    found = database.statements(module_file)
-    return {name: text.replace("{selected}", _SELECTED) for name, text in found.items()}
+def matching(labels: ColumnElement[Any]) -> Condition:
+    equal, unequal, present, absent = (bindparam(n, type_=ARRAY(Text)) for n in Selector._fields)
+    contains = labels.bool_op("@>")
+    # The first part takes an empty selector out of the plan, where it would look selective.
+    return (equal + unequal + present + absent == literal_column("'{}'")) | (
+        contains(all_(cast(equal, ARRAY(JSONB))))
+        & ~contains(any_(cast(unequal, ARRAY(JSONB))))
+        & labels.bool_op("?&")(present)
+        & ~labels.bool_op("?|")(absent)
+    )

@@ -12,20 +12,19 @@ from everwatch.common.model import lifecycle
 from everwatch.common.model.events import MAX_STATE_BYTES, dump_changes
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
-from everwatch.common.postgres.database import Connection, statements
+from everwatch.common.postgres.database import Connection
 from everwatch.manager.core import Manager
 from everwatch.manager.http.calls import MAX_ID, TheManager, router
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import MASKED, masked
 from everwatch.manager.planning.parameters import strings
 from everwatch.manager.problems import Refusal
-from everwatch.manager.store import lookup
+from everwatch.manager.store import contents, lookup
+from everwatch.manager.store.queries import Pages
 
-SQL = statements(__file__)
 routes = router()
 
 EDITABLE = ("paused", "failed", "completed")
-PAGE_BYTES = 16 * 2**20
 
 
 class PageQuery(Strict):
@@ -37,33 +36,32 @@ class InboxQuery(PageQuery):
     parked: bool = False
 
 
-async def _read(manager: Manager, name: str, statement: str, *arguments: object) -> list[Any]:
+async def _page(manager: Manager, name: str, pages: Pages, query: PageQuery, **more: Any) -> Any:
     async with manager.reads.connection() as connection:
         id = await lookup.one(connection, name)
-        return [dict(row) for row in await connection.fetch(SQL[statement], id, *arguments)]
+        rows, next = await pages.page(connection, query.limit, query.after, observer=id, **more)
+    return {"items": [dict(row) for row in rows], "next": next}
 
 
 @routes.get("/v1/observers/{name}/history", response_model=Page[api.Transition])
 async def history(manager: TheManager, name: str, query: Annotated[PageQuery, Query()]) -> Any:
     """Its transitions, oldest first."""
-    found = await _read(manager, name, "history", query.after or 0, query.limit + 1)
-    items = found[: query.limit]
-    return {"items": items, "next": str(items[-1]["n"]) if len(found) > len(items) else None}
+    return await _page(manager, name, contents.HISTORY, query)
 
 
 @routes.get("/v1/observers/{name}/logs", response_model=Page[api.LogLine])
 async def logs(manager: TheManager, name: str, query: Annotated[PageQuery, Query()]) -> Any:
     """Its latest log lines, or those that follow `after`. `next` is the cursor to poll with."""
     if query.after is None:
-        items = (await _read(manager, name, "latest_logs", query.limit))[::-1]
+        items = (await _page(manager, name, contents.LATEST_LOGS, query))["items"][::-1]
     else:
-        items = await _read(manager, name, "logs", query.after, query.limit)
+        items = (await _page(manager, name, contents.LOGS, query))["items"]
     return {"items": items, "next": str(items[-1]["id"] if items else query.after or 0)}
 
 
 async def _state(connection: Connection, id: int) -> dict[str, Raw]:
     state: dict[str, Raw] = {}
-    async for piece in pieces(await connection.fetch(SQL["state"], id)):
+    async for piece in pieces(await contents.STATE.fetch(connection, observer=id)):
         state |= {key: Raw(masked(value.decode())) for key, value in piece}
     return state
 
@@ -92,9 +90,12 @@ async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
             if row.owner is not None or row.status not in EDITABLE:
                 said = f"{name!r} is {row.status}, and only a state at rest can be edited"
                 raise Refusal(409, f"{said}; `everwatch pause --wait` it first")
-        await connection.execute(SQL["edit_state"], id, list(changes), list(changes.values()))
+        await connection.execute(
+            contents.SQL["edit_state"], id, list(changes), list(changes.values())
+        )
         await deadlines.show(connection, {(id, key): value for key, value in changes.items()})
-        if await connection.fetchval(SQL["state_size"], id) > MAX_STATE_BYTES:
+        [(size,)] = await contents.STATE_SIZE.fetch(connection, observer=id)
+        if size > MAX_STATE_BYTES:
             raise Refusal(413, f"a state may take {MAX_STATE_BYTES // 2**20} MiB at most")
     async with manager.reads.connection() as connection:
         return await _state(connection, id)
@@ -104,11 +105,10 @@ async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
 async def inbox(manager: TheManager, name: str, query: Annotated[InboxQuery, Query()]) -> Any:
     """The events that wait in its inbox, or else the parked ones, oldest first."""
     wanted = "parked" if query.parked else "pending"
-    items = await _read(manager, name, "inbox", wanted, query.after or 0, query.limit, PAGE_BYTES)
-    more = False
-    for item in items:
-        item["data"], more = Raw(masked(item["data"].decode())), item.pop("more")
-    return {"items": items, "next": str(items[-1]["seq"]) if more else None}
+    page = await _page(manager, name, contents.INBOX, query, state=wanted)
+    for item in page["items"]:
+        item["data"] = Raw(masked(item["data"].decode()))
+    return page
 
 
 @routes.post("/v1/observers/{name}/inbox/replay", response_model=api.Replayed)
@@ -122,7 +122,7 @@ async def replay(manager: TheManager, name: str, body: Replay) -> Any:
         stale = [row for row in locked if count and row.owner is not None]
         orders = [(row, event) for row in stale if (event := lifecycle.order(row, "restart"))]
         dispatch = await observers.store(connection, orders)
-        count += await connection.fetchval(SQL["replay"], id, body.ids)
+        count += await connection.fetchval(contents.SQL["replay"], id, body.ids)
     dispatch.wakes = {row.owner: {id} for row in locked if row.owner is not None}
     manager.publisher.dispatch(dispatch)
     return {"count": count}

@@ -11,12 +11,10 @@ from everwatch.common.api import Publish, Published
 from everwatch.common.fleet import outbox
 from everwatch.common.model.events import Envelope, Event, dump_value
 from everwatch.common.model.spec import Pattern, Strict
-from everwatch.common.postgres.database import statements
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal
 
-SQL = statements(__file__)
 routes = router()
 
 MOST_UNSENT = 1_000_000
@@ -41,7 +39,7 @@ async def publish(manager: TheManager, body: Publish) -> Any:
     if len(id.encode()) > 255:
         raise Refusal(422, "id: RabbitMQ takes an id of 255 bytes at most")
     async with manager.writes.transaction() as connection:
-        if await connection.fetchval(SQL["unsent"]) >= MOST_UNSENT:
+        if await outbox.depth(connection, exact=False) >= MOST_UNSENT:
             raise Refusal(503, f"{MOST_UNSENT:,} events wait to be sent; check RabbitMQ")
         dispatch = await outbox.add(connection, [event])
     manager.publisher.dispatch(dispatch)

@@ -14,9 +14,7 @@ from everwatch.manager.operations import apply
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft, entry_of
 from everwatch.manager.problems import Refusal, decode
-from everwatch.manager.store import budgets, rollouts, selectors
-
-SQL = selectors.statements(__file__)
+from everwatch.manager.store import budgets, listing, rollouts, selectors
 
 
 class ManifestCall(BulkCall):
@@ -52,7 +50,7 @@ async def apply_manifest(manager: TheManager, request: Request, body: Apply) -> 
 @routes.get("/v1/export", response_model=Manifest)
 async def export(manager: TheManager, query: Annotated[ExportQuery, Query()]) -> Any:
     """The manifest that would change nothing. With a selector, it has only the budgets in use."""
-    found = await manager.reads.fetch(SQL["export"], *selectors.parse(query.selector))
+    found = await listing.EXPORT.fetch(manager.reads, **selectors.parse(query.selector)._asdict())
     await manager.catalog.refresh()
     observers, used = [], set()
     async for piece in pieces(found):
@@ -75,13 +73,13 @@ async def list_budgets(manager: TheManager) -> dict[str, Any]:
 @routes.get("/v1/rollouts", response_model=Page[Rollout])
 async def list_rollouts(manager: TheManager, query: Annotated[RolloutQuery, Query()]) -> Any:
     """Rollouts, newest first."""
-    found = await rollouts.read(manager.reads, 0, query.after - 1, query.limit)
-    return {"items": found, "next": str(found[-1].id) if len(found) == query.limit else None}
+    found, next = await rollouts.LIST.page(manager.reads, query.limit, query.after)
+    return {"items": [Rollout(**row) for row in found], "next": next}
 
 
 @routes.get("/v1/rollouts/{id}", response_model=Rollout)
 async def show_rollout(manager: TheManager, id: Annotated[int, Path(ge=0, lt=10**18)]) -> Rollout:
     """One rollout."""
-    for found in await rollouts.read(manager.reads, id, id, 1):
-        return found
+    for found in await rollouts.LIST.fetch(manager.reads, id=id, limit=1):
+        return Rollout(**found)
     raise Refusal(404, f"there is no rollout {id}; see `everwatch rollouts`")

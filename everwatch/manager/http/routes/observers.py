@@ -64,13 +64,9 @@ async def create(
 async def list_observers(manager: TheManager, query: Annotated[ListQuery, Query()]) -> Any:
     """Observers by name. `q` is a part of the name, and `all` adds the deleted ones."""
     name, _, grave = (query.after or "").partition("/")
-    return await views.page(
-        manager,
-        query.limit,
-        *selectors.parse(query.selector),
-        *(name, int(grave or MAX_ID), query.all or query.status == "deleted"),
-        *(query.status, query.kind, query.service, query.q),
-    )
+    filters = dict(query) | selectors.parse(query.selector)._asdict()
+    filters["undeleted"] = not query.all and query.status != "deleted"
+    return await views.page(manager, (name, int(grave or MAX_ID)), filters)
 
 
 @routes.get("/v1/observers/{name}", response_model=ObserverDetail)

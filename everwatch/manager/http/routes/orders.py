@@ -7,10 +7,9 @@ from everwatch.common.postgres.database import Connection
 from everwatch.manager.http.calls import BulkCall, TheManager, router
 from everwatch.manager.operations import views
 from everwatch.manager.problems import Refusal, some
-from everwatch.manager.store import lookup, rollouts, selectors
+from everwatch.manager.store import listing, lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector
 
-SQL = selectors.statements(__file__)
 routes = router(BulkCall)
 
 EXAMPLES = 5
@@ -43,7 +42,7 @@ async def order(manager: TheManager, body: Order) -> Any:
             ids = [id for id, gone in found.values() if not gone]
         else:
             selected = await lookup.selected(changes.connection, selector)
-            names, ids = [row[0] for row in selected], [row[1] for row in selected]
+            names, ids = [name for name, _, _ in selected], [id for _, id, _ in selected]
         changed = await changes.order(ids, body.verb)
         if body.verb == "stop":
             coming = await rollouts.may_create(changes.connection, selector) if selector else ()
@@ -67,9 +66,11 @@ async def stop(manager: TheManager, name: str) -> Any:
 async def progress(manager: TheManager, body: Selection) -> Any:
     """How far the observers are with their last orders. It changes nothing."""
     selector, names = _selector(body), list(dict.fromkeys(body.names))
-    chosen, arguments = ("named", [names]) if selector is None else ("selected", [*selector])
     async with manager.reads.connection() as connection:
-        groups = await connection.fetch(SQL[chosen] + SQL["progress"], *arguments)
+        if selector is None:
+            groups = await listing.PROGRESS_OF_NAMED.fetch(connection, names=names)
+        else:
+            groups = await listing.PROGRESS_OF_SELECTED.fetch(connection, **selector._asdict())
         if sum(group["count"] for group in groups) < len(names):
             await _named(connection, names)
     # Those that have failed first, then those that are retrying.

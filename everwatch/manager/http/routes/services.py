@@ -12,7 +12,7 @@ from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import observers
-from everwatch.common.postgres.database import columns, statements
+from everwatch.common.postgres.database import columns
 from everwatch.common.util.errors import Unavailable, nearest
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
@@ -20,7 +20,6 @@ from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal, shown
 from everwatch.manager.store import fleet
 
-SQL = statements(__file__)
 routes = router()
 
 HEALTH_DEADLINE = 3.0
@@ -72,7 +71,7 @@ async def undrain(manager: TheManager, name: str) -> Service:
 
 
 async def _set_draining(manager: Manager, name: str, draining: bool) -> Service:
-    changed = await manager.writes.fetch(SQL["drain"], name, draining)
+    changed = await manager.writes.fetch(fleet.SQL["drain"], name, draining)
     manager.publisher.dispatch(Dispatch(renew=bool(changed)))
     services = await manager.services()
     for service in services:
@@ -85,7 +84,7 @@ async def _set_draining(manager: Manager, name: str, draining: bool) -> Service:
 @routes.post("/v1/rebalance", response_model=Rebalanced)
 async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     """Order the fewest moves that even the load of one pool, or of each."""
-    pools = [pool for (pool,) in await manager.reads.fetch(SQL["pools"])]
+    pools = [pool for (pool,) in await fleet.POOLS.fetch(manager.reads)]
     if body.pool is not None and body.pool not in pools:
         raise Refusal(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
     moved = []
@@ -96,12 +95,12 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
         for pool in [body.pool] if body.pool else pools:
             members = await upkeep.members(manager.writes, pool)
             names |= {member.id: member.name for member in members}
-            placed: Any = await connection.fetch(SQL["placed"], [m.id for m in members])
+            placed: Any = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
             moves += placement.rebalance(members, placed) if members else []
         for chunk in chunks(sorted(moves), observers.CHUNK):
             if not body.dry_run:
                 await observers.lock_ids(connection, [id for id, _, _ in chunk])
-            statement = SQL["would_move" if body.dry_run else "move"]
+            statement = fleet.SQL["would_move" if body.dry_run else "move"]
             moved += await connection.fetch(statement, *columns(chunk, 3))
         changes.dispatch.renew = bool(moved) and not body.dry_run
     counts = Counter((names[source], names[target]) for _, source, target in moved)
