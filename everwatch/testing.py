@@ -24,11 +24,12 @@ from everwatch.common.model.topics import check_topic, matches
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.logs import render
 from everwatch.observer_service import builtin
+from everwatch.observer_service.api.context import log
 from everwatch.observer_service.api.errors import RetryAfter, Returned, Stalled
 from everwatch.observer_service.api.kinds import Body, Kind, registry
 from everwatch.observer_service.api.retry import causes
 from everwatch.observer_service.ipc import wire
-from everwatch.observer_service.runtime.copy import current, log
+from everwatch.observer_service.runtime.copy import current
 from everwatch.observer_service.runtime.standalone import Standalone, find_kind
 
 __all__ = ["Trial", "connect"]
@@ -178,7 +179,7 @@ class _Recorded(Standalone):
 
     @asynccontextmanager
     async def trying(self, secrets: Mapping[str, str]) -> AsyncIterator[None]:
-        handler = _Lines(self)
+        handler = _LogHandler(self)
         logging.getLogger().addHandler(handler)
         if log.level == logging.NOTSET:
             log.setLevel(logging.DEBUG)
@@ -244,7 +245,7 @@ class _Recorded(Standalone):
 
     def crash(self) -> asyncio.Task[None]:
         if self._moving is None or self._moving.done():
-            self.line.cut, self.fetch = True, None
+            self.client.cut, self.fetch = True, None
             self.status, self.reason = "created", "its service died"
             self.copy.cancel()
             self._moving = asyncio.Task(self._move())
@@ -255,7 +256,7 @@ class _Recorded(Standalone):
         self.begin()
 
 
-class _Lines(logging.Handler):
+class _LogHandler(logging.Handler):
     def __init__(self, run: _Recorded) -> None:
         super().__init__()
         self._run = run

@@ -4,7 +4,7 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Annotated, Any
 
@@ -96,7 +96,8 @@ def main() -> None:
         more = len(faults.lines) - _MOST_FAULTS
         _fail(REFUSED, *faults.lines[:_MOST_FAULTS], *[f"and {more:,} more"] * (more > 0))
     except EverwatchError as error:
-        _fail(UNREACHABLE if isinstance(error, Unreachable) else REFUSED, str(error))
+        notes = getattr(error, "__notes__", ())
+        _fail(UNREACHABLE if isinstance(error, Unreachable) else REFUSED, str(error), notes=notes)
     except OSError as error:
         _fail(REFUSED, str(error))
     except Exception as error:
@@ -106,12 +107,13 @@ def main() -> None:
         _fail(REFUSED, f"{type(error).__name__}: {error}; {hint}")
 
 
-def _fail(code: int, *messages: str) -> None:
+def _fail(code: int, *messages: str, notes: Iterable[str] = ()) -> None:
     from everwatch.cli.output import note
-    from everwatch.common.util.masking import hide, storable
+    from everwatch.common.util.masking import hide, mask, storable
 
     # Masking a very short token would blot out ordinary words.
     if len(token := os.environ.get("EVERWATCH_TOKEN", "").strip()) >= 8:
         hide(token)
     note(*(f"error: {storable(message, _LONGEST_MESSAGE)}" for message in messages))
+    note(*(line for text in notes for line in mask(text).splitlines()))
     sys.exit(code)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from everwatch import Fatal, observer
 from everwatch.flows import TIMEOUT, Flows, Machine, On
 from everwatch.flows.store import MAX_REFUSALS
-from everwatch.observer_service.api.context import State
+from everwatch.observer_service.api.calls.state import State
 from everwatch.testing import Trial
 
 

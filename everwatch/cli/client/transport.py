@@ -1,6 +1,7 @@
 """HTTP to the manager, as plain JSON. It loads no models, so that `list` starts quickly."""
 
 import os
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Self
 from urllib.parse import quote
@@ -24,7 +25,7 @@ def locate(url: str | None, token: str | None) -> tuple[URL, str]:
     """The manager's address and token: as given, from the environment, or of a running dev."""
     url = url or os.environ.get("EVERWATCH_URL")
     token = (token or os.environ.get("EVERWATCH_TOKEN", "")).strip()
-    if not (url and token):
+    if not (url and token) and sys.platform == "linux":
         from everwatch.cli.local.discovery import find_dev
 
         # A dev's token goes to that dev alone.

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from everwatch.cli.commands import options as o
-from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.common.util.errors import EverwatchError
 
 
 def run(
@@ -26,12 +26,13 @@ def run(
     from everwatch.observer_service.runner.loading import load_kinds
     from everwatch.observer_service.runtime import signals
     from everwatch.observer_service.runtime.foreground import run_foreground
+    from everwatch.observer_service.runtime.standalone import find_kind
 
     given = parameters(params, param)
     signals.reserve()
     # It runs as the user, so it may read and run whatever their shell may.
     kinds = load_kinds(imports or [], [Path("/")], ["*"])
-    if kind not in kinds:
-        raise EverwatchError(f"unknown kind {kind!r}{nearest(kind, kinds)}")
-    typed = Shape(kinds[kind].info.params_schema).typed(given)
+    if kind in {"file", "command"} - kinds.keys():
+        raise EverwatchError(f"the kind {kind!r} needs Linux")
+    typed = Shape(find_kind(kind).info.params_schema).typed(given)
     raise Exit(run_foreground(kind, typed, name=name or kind, secrets_dir=secrets_dir))

@@ -1,11 +1,13 @@
 """The commands that run Everwatch itself."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option, echo
 
 from everwatch.cli.commands.options import Imports
+from everwatch.common.util.errors import EverwatchError
 
 Config = Annotated[
     Path | None,
@@ -17,6 +19,11 @@ Config = Annotated[
 ]
 
 
+def _need_linux() -> None:
+    if sys.platform != "linux":
+        raise EverwatchError("servers need Linux; `everwatch run` tries an observer without them")
+
+
 def dev(
     demo: Annotated[bool, Option("--demo", help="Add a price feed and observers on it.")] = False,
     imports: Imports = None,
@@ -24,6 +31,7 @@ def dev(
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where data and logs go.")] = None,
 ) -> None:
     """Run a whole installation on this machine."""
+    _need_linux()
     from everwatch.cli.local.dev import run_dev
 
     run_dev(demo=demo, imports=imports or [], port=port, data_dir=data_dir)
@@ -35,6 +43,7 @@ def manager(
     config: Config = None,
 ) -> None:
     """Serve the API and the dashboard."""
+    _need_linux()
     from everwatch.common.settings import ManagerSettings
 
     settings = ManagerSettings.load(config, host=host, port=port)
@@ -53,6 +62,7 @@ def service(
     config: Config = None,
 ) -> None:
     """Run observers on this machine."""
+    _need_linux()
     from everwatch.common.settings import ServiceSettings
 
     settings = ServiceSettings.load(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from everwatch.common.model.events import (
     MAX_COMMIT_BYTES,
@@ -17,61 +17,21 @@ from everwatch.common.model.events import (
     Event,
     dump_changes,
     dump_value,
-    load_value,
 )
 from everwatch.common.model.spec import WORD
 from everwatch.common.model.topics import check_topic
 from everwatch.common.util import masking
+from everwatch.observer_service.api.calls.caller import Caller
+from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.ipc.wire import Done
-from everwatch.observer_service.runtime.inbox import Inbox
-
-if TYPE_CHECKING:
-    from everwatch.observer_service.runtime.copy import Copy
 
 T = TypeVar("T")
 
-_log = logging.getLogger("everwatch.observer")
+log = logging.getLogger("everwatch.observer")
 
 
 class Json(bytes):
     """Event data that is known to be JSON on one line, and goes out as it is."""
-
-
-class State(Mapping[str, Any]):
-    """The committed keys. Each read decodes afresh, so changing a value changes nothing here."""
-
-    __slots__ = ("_size", "_stored")
-
-    def __init__(self, stored: dict[str, bytes]) -> None:
-        self._stored = stored
-        self._size = sum(len(key) + len(value) for key, value in stored.items())
-
-    def __getitem__(self, key: str) -> Any:
-        return load_value(self._stored[key])
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-    def _growth(self, changes: Mapping[str, bytes | None]) -> int:
-        new = sum(len(key) + len(value) for key, value in changes.items() if value is not None)
-        return new - sum(len(k) + len(self._stored[k]) for k in changes if k in self._stored)
-
-    def _apply(self, changes: Mapping[str, bytes | None]) -> None:
-        self._size += self._growth(changes)
-        for key, value in changes.items():
-            if value is None:
-                self._stored.pop(key, None)
-            else:
-                self._stored[key] = value
 
 
 class Context:
@@ -79,7 +39,7 @@ class Context:
 
     __slots__ = ("_copy",)
 
-    def __init__(self, copy: Copy) -> None:
+    def __init__(self, copy: Caller) -> None:
         self._copy = copy
 
     @property
@@ -99,7 +59,7 @@ class Context:
     @property
     def log(self) -> logging.Logger:
         """Lines carry observer, epoch and service, are masked, and reach `everwatch logs`."""
-        return _log
+        return log
 
     @property
     def state(self) -> Mapping[str, Any]:
@@ -206,10 +166,10 @@ class Context:
     def _inbox(self) -> Inbox:
         copy = self._current()
         if copy.inbox is None:
-            copy.inbox = Inbox(copy)
+            copy.inbox = Inbox()
         return copy.inbox
 
-    def _current(self) -> Copy:
+    def _current(self) -> Caller:
         if self._copy.context is not self:
             self._copy.fence(self)
         return self._copy
@@ -234,4 +194,4 @@ class _Reader:
         return self
 
     async def __anext__(self) -> Event | None:
-        return await self._context._inbox().next(self._idle)
+        return await self._context._copy.next_event(self._context._inbox(), self._idle)

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.builtin import refusals, web
+from everwatch.observer_service.builtin.http_params import Params
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
-
-    from everwatch.observer_service.builtin.http import Params
 
 MAX_REDIRECTS = 10
 # Validators can be wrong, so they are left out of one request in so many, and once in so long.
@@ -36,7 +35,7 @@ class Reply:
 class Fetcher:
     __slots__ = ("_conditions", "_ctx", "_full_at", "_headers", "_left", "_params", "_url")
 
-    def __init__(self, ctx: Context, params: "Params") -> None:
+    def __init__(self, ctx: Context, params: Params) -> None:
         self._ctx, self._params = ctx, params
         self._url, self._headers = web.target(ctx, params.url, params.headers or {})
         # None once the server's validators have proved worthless.

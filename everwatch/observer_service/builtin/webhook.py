@@ -120,11 +120,11 @@ class _Courier:
 
     async def _overtake(self, jam: _Jam, refusal: _Refusal) -> int:
         """Try the next few events behind the jam. Gives the row of one that was taken, or 0."""
-        inbox = self._ctx._inbox()
-        behind = await inbox.behind(jam.tried or jam.row)
+        copy = self._ctx._current()
+        behind = await copy.behind(jam.tried or jam.row)
         if not behind and jam.tried and jam.refusals % RETRY_BEHIND_EVERY == 0:
             # They may have been tried while the receiver was down.
-            behind = await inbox.behind(jam.row)
+            behind = await copy.behind(jam.row)
         left = TRIES_BEHIND if refusal.harmless else 1
         for jam.tried, event in behind:
             if _is_echo(event.open(), self._ctx.name):

@@ -1,20 +1,25 @@
 """Kernel guarantees that a process ends, even when its Python is stuck or stopped."""
 
 import ctypes
-import fcntl
 import os
 import signal
 import socket
+import sys
 import time
 
+# Elsewhere there is only `everwatch run` or a trial, and they need only `now`.
+if sys.platform == "linux":
+    import fcntl
+
+    # A supervisor sends it to a runner that is late with its pulse.
+    SAMPLE = signal.SIGRTMIN + 2
+
 _PIDFD_OPEN = 434
-# A supervisor sends it to a runner that is late with its pulse.
-SAMPLE = signal.SIGRTMIN + 2
 
 
 def now() -> float:
     """A monotonic clock that counts through a suspend, the same in every process here."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
 
 
 def exit_notice(pid: int) -> int:

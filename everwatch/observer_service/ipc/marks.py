@@ -9,12 +9,14 @@ Run as a script, this file is a family's sweeper. It imports nothing of ours, to
 """
 
 import os
-import resource
 import select
 import signal
 import sys
 import time
 from contextlib import suppress
+
+if sys.platform == "linux":
+    import resource
 
 _LOCKS = 10
 _FAMILY = 2**32

@@ -17,60 +17,50 @@ from typing import Any
 
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind
+from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.ipc.pipe import Pipe
-from everwatch.observer_service.ipc.wire import (
-    Answer,
-    Begin,
-    Cancel,
-    Down,
-    Ended,
-    Hello,
-    Ping,
-    Pulse,
-    Up,
-)
 from everwatch.observer_service.runner import log_capture, watchdog
 from everwatch.observer_service.runner.loading import load_kinds
 from everwatch.observer_service.runtime import adoption, overdue, signals
 from everwatch.observer_service.runtime.copy import Copy
 from everwatch.observer_service.runtime.spawning import family
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 
 
 class Runner:
-    def __init__(self, config: dict[str, Any], recent: log_capture.Recent) -> None:
-        self._recent = recent
+    def __init__(
+        self, config: dict[str, Any], recent: log_capture.Recent, kinds: dict[str, Kind]
+    ) -> None:
+        self._recent, self._kinds = recent, kinds
         self.closed = asyncio.Event()
-        self.pipe = Pipe(Down, self._received, self.closed.set)
+        self.pipe = Pipe(wire.Down, self._received, self.closed.set)
         folder = config["secrets_dir"]
         self.supervisor = SupervisorClient(
             self._send, Path(folder) if folder else None, config["stop_grace"]
         )
-        self.kinds: dict[str, Kind] = {}
         self._copies: dict[int, Copy] = {}
 
-    def _send(self, message: Up) -> None:
-        if type(message) is Ended:
+    def _send(self, message: wire.Up) -> None:
+        if type(message) is wire.Ended:
             del self._copies[message.id]
         self.pipe.send(message)
 
-    def _received(self, message: Down) -> None:
+    def _received(self, message: wire.Down) -> None:
         match message:
-            case Begin():
-                copy = self._copies[message.id] = Copy(
-                    self.supervisor, self.kinds[message.kind], message
-                )
+            case wire.Begin():
+                copy = Copy(self.supervisor, self._kinds[message.kind], message)
+                self._copies[message.id] = copy
                 contextvars.Context().run(copy.begin, message)
-            case Answer():
+            case wire.Answer():
                 self.supervisor.answered(message)
-            case Cancel():
+            case wire.Cancel():
                 for id in message.ids:
                     if id in self._copies:
                         self._copies[id].cancel()
-            case Ping():
+            case wire.Ping():
                 beats, self.supervisor.beats = self.supervisor.beats, {}
-                self.pipe.send(Pulse(beats, self._recent.take()))
+                self.pipe.send(wire.Pulse(beats, self._recent.take()))
                 self._find_stuck(message.outage)
 
     def _find_stuck(self, outage: bool) -> None:
@@ -86,12 +76,10 @@ class Runner:
 async def _serve(
     config: dict[str, Any], recent: log_capture.Recent, kinds: dict[str, Kind], error: str | None
 ) -> None:
-    loop, runner = asyncio.get_running_loop(), Runner(config, recent)
-    runner.kinds = kinds
-    runner.pipe.send(Hello([kind.info.model_dump_json() for kind in kinds.values()], error))
+    loop, runner = asyncio.get_running_loop(), Runner(config, recent, kinds)
+    runner.pipe.send(wire.Hello([kind.info.model_dump_json() for kind in kinds.values()], error))
     await loop.connect_accepted_socket(lambda: runner.pipe, socket.socket(fileno=config["pipe"]))
-    loop.set_task_factory(adoption.adopt)
-    loop.set_default_executor(adoption.executor())
+    adoption.equip(loop)
     await runner.closed.wait()
     await runner.supervisor.close()
 

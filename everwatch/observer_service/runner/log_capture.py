@@ -23,7 +23,7 @@ class Recent(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         # What an ended copy left behind must not crowd out its successor's lines.
-        if (copy := current.get()) is None or copy.ended:
+        if (copy := current.get()) is None or not copy.live:
             return
         try:
             text = storable(logs.render(record), LINE_LENGTH)

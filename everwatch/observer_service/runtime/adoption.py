@@ -26,10 +26,16 @@ from everwatch.observer_service.runtime.offspring import Offspring
 from everwatch.observer_service.runtime.spawning import family
 from everwatch.observer_service.runtime.threads import FairExecutor
 
-Call = Callable[..., Any]
+Function = Callable[..., Any]
+_adopting = threading.RLock()
 
 
-def adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+def equip(loop: asyncio.AbstractEventLoop) -> None:
+    loop.set_task_factory(_adopt)
+    loop.set_default_executor(FairExecutor(lambda f: f.offspring if isinstance(f, _Job) else None))
+
+
+def _adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
     """The task factory."""
     context = options.get("context")
     copy = current.get() if context is None else context.get(current)
@@ -47,11 +53,6 @@ def adopt(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> as
     return task
 
 
-def executor() -> FairExecutor:
-    """To be the loop's default."""
-    return FairExecutor(lambda call: call.offspring if isinstance(call, _Job) else None)
-
-
 def _is_shared(copy: Copy, *work: Any) -> bool:
     supervisor = copy.supervisor
     if not supervisor.resources:
@@ -63,17 +64,18 @@ def _is_shared(copy: Copy, *work: Any) -> bool:
 
 def _owner(*work: Any) -> Copy | None:
     copy = current.get()
-    if copy is None or copy.ended or sharing.for_the_process() or _is_shared(copy, *work):
+    if copy is None or not copy.live or sharing.for_the_process() or _is_shared(copy, *work):
         return None
     return copy
 
 
 def _offspring(copy: Copy) -> Offspring:
-    known = copy.supervisor.offspring
-    return known.get(copy) or known.setdefault(copy, Offspring(copy.kind.function.__module__))
+    with _adopting:
+        copy.offspring = offspring = copy.offspring or Offspring(copy.kind.function.__module__)
+    return offspring
 
 
-def _as(copy: Copy | None, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+def _as(copy: Copy | None, call: Function, /, *args: Any, **kwargs: Any) -> Any:
     token = current.set(copy)
     try:
         return call(*args, **kwargs)
@@ -81,7 +83,7 @@ def _as(copy: Copy | None, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         current.reset(token)
 
 
-def _starting_threads(start: Call) -> Call:
+def _starting_threads(start: Function) -> Function:
     def wrapper(thread: threading.Thread) -> None:
         held = vars(thread)
         copy = _owner(thread, target := held.get("_target"), held.get("_args"))
@@ -111,7 +113,7 @@ def _starting_threads(start: Call) -> Call:
 class _Job:
     """A pool's thread is the observer's only while it runs this."""
 
-    def __init__(self, copy: Copy, call: Call) -> None:
+    def __init__(self, copy: Copy, call: Function) -> None:
         self._copy, self._call, self.offspring = copy, call, _offspring(copy)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,8 +124,8 @@ class _Job:
             self.offspring.borrowed.discard(ident)
 
 
-def _submitting(submit: Call) -> Call:
-    def wrapper(pool: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+def _submitting(submit: Function) -> Function:
+    def wrapper(pool: Any, call: Function, /, *args: Any, **kwargs: Any) -> Any:
         copy = _owner(call, *args)
         if copy is not None and isinstance(pool, ThreadPoolExecutor):
             call = _Job(copy, call)
@@ -143,7 +145,7 @@ def _mark() -> int | None:
     return None if copy is None else _offspring(copy).marked()
 
 
-def _spawning(spawn: Call) -> Call:
+def _spawning(spawn: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         family.before_spawn(_mark())
         try:
@@ -154,19 +156,27 @@ def _spawning(spawn: Call) -> Call:
     return wrapper
 
 
-def _starting_processes(start: Call) -> Call:
+class _Mark(int):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return marks.put, (int(self),)
+
+
+def _starting_processes(start: Function) -> Function:
     """For the children of a fork server, which do not inherit from us."""
 
     def wrapper(process: multiprocessing.process.BaseProcess) -> None:
+        if mark := _mark():
+            # It marks itself as it is unpickled, since it may start others before we know its id.
+            vars(process)["_everwatch_mark"] = _Mark(mark)
         start(process)
-        if (mark := _mark()) and process.pid:
+        if mark and process.pid:
             with suppress(OSError):
                 marks.put(mark, process.pid)
 
     return wrapper
 
 
-def _through_a_shell(system: Call) -> Call:
+def _through_a_shell(system: Function) -> Function:
     """The original returns only at the program's end, and no mark can be worn that long."""
 
     def wrapper(command: Any) -> Any:
@@ -186,7 +196,7 @@ def _forked() -> None:
 @functools.cache
 def install() -> None:
     """Wrap the standard library, once and for good."""
-    wraps: list[tuple[Any, str, Callable[[Call], Call]]] = [
+    wraps: list[tuple[Any, str, Callable[[Function], Function]]] = [
         (threading.Thread, "start", _starting_threads),
         (ThreadPoolExecutor, "submit", _submitting),
         (ProcessPoolExecutor, "submit", _submitting),

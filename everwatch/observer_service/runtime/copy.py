@@ -8,58 +8,35 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import logging
-import time
 import traceback
-from collections.abc import Awaitable, Coroutine, Mapping
-from typing import Any, Literal, TypeVar
+from collections.abc import Coroutine
+from typing import Any
 
 import msgspec
 
-from everwatch.common.model.events import Envelope
 from everwatch.common.model.lifecycle import Outcome
 from everwatch.common.model.spec import Options
 from everwatch.common.util import masking, tracing
 from everwatch.common.util.errors import EverwatchError
-from everwatch.common.util.known_secrets import Forms, Secrets
 from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
-from everwatch.observer_service.api.context import Context, State
-from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter, Returned, Stalled
+from everwatch.observer_service.api.calls.caller import Caller
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
+from everwatch.observer_service.api.context import Context, log
+from everwatch.observer_service.api.errors import Fatal, RetryAfter, Returned, Stalled
 from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.api.retry import Verdict, causes, judge, summarise
-from everwatch.observer_service.ipc import kernel
-from everwatch.observer_service.ipc.wire import (
-    Acquire,
-    Answer,
-    Begin,
-    Commit,
-    Denied,
-    Done,
-    Ended,
-    Hold,
-    Permit,
-    Told,
-    Tried,
-    Withdraw,
-)
-from everwatch.observer_service.runtime import secrets
-from everwatch.observer_service.runtime.inbox import Inbox
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
-
-T = TypeVar("T")
-A = TypeVar("A", bound=Answer)
+from everwatch.observer_service.ipc.wire import Begin, Ended, Hold, Tried
+from everwatch.observer_service.runtime import phases, secrets
+from everwatch.observer_service.runtime.offspring import Offspring
 
 ERROR_LENGTH = 16_000
 RETURNED = "its function returned"
-# A wait in `ctx.acquire` that is longer than this becomes the observer's reason.
-NOTABLE_WAIT = 2.0
 # How long an order waits for the broker to take the last events of a copy that has completed.
 LAST_EVENTS_WAIT = 1.0
 
 current: contextvars.ContextVar[Copy | None] = contextvars.ContextVar("observer", default=None)
 masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
-log = logging.getLogger("everwatch.observer")
 _split_spec = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -70,59 +47,33 @@ class Crashed(EverwatchError):
 _EVENTS: dict[type, str] = {Stalled: "stalled", Crashed: "crashed"}
 
 
-class Copy:
+class Copy(Caller):
     """Runs a kind's function until it is cancelled, gives up or completes."""
 
-    __slots__ = (
-        "_secrets",
-        "_state",
-        "attempts",
-        "children",
-        "committing",
-        "context",
-        "emitted",
-        "epoch",
-        "failures",
-        "final",
-        "id",
-        "inbox",
-        "kind",
-        "last_beat",
-        "name",
-        "params",
-        "run_options",
-        "stalled",
-        "stopping",
-        "supervisor",
-        "task",
-        "timer",
-        "waiting",
-    )  # fmt: skip
+    __slots__ = ("children", "final", "offspring", "params", "phase", "task", "timer")
 
     def __init__(self, supervisor: SupervisorClient, kind: Kind, begin: Begin) -> None:
-        self.supervisor, self.kind = supervisor, kind
-        self.id, self.epoch, self.name = begin.id, begin.epoch, begin.name
         spec = _split_spec(begin.spec)
         self.params = bytes(spec.pop("params", b"{}"))
         options = {key: msgspec.json.decode(value) for key, value in spec.items()}
-        self.run_options = (
-            kind.run_options_for(Options.model_validate(options)) if options else kind.run_options
-        )
-        self.failures = begin.attempt
-        self._state = State(begin.state) if begin.state else None
-        self._secrets: Secrets | None = None
-        self.context: Context | None = None
-        self.inbox: Inbox | None = None
+        own = kind.run_options_for(Options.model_validate(options)) if options else None
+        Caller.__init__(self, supervisor, kind, begin, own or kind.run_options)
+        self.phase: phases.Phase = "new"
         self.task: asyncio.Task[None] | None = None
-        self.children: set[asyncio.Task[Any]] | None = None
         self.timer: asyncio.TimerHandle | None = None
-        self.committing: asyncio.Future[Answer] | None = None
-        self.emitted: asyncio.Future[Answer] | None = None
+        # What the attempt has started: tasks, and for a few also threads and processes.
+        self.children: set[asyncio.Task[Any]] | None = None
+        self.offspring: Offspring | None = None
         # The outcome and its reason, once an attempt has ended by itself and none is to follow.
         self.final: tuple[Outcome, str] | None = None
-        self.last_beat = 0.0
-        self.stalled = self.stopping = False
-        self.waiting = self.attempts = 0
+
+    @property
+    def stopping(self) -> bool:
+        return self.phase == "stopping"
+
+    @property
+    def live(self) -> bool:
+        return self.phase not in ("new", "ended")
 
     def begin(self, begin: Begin) -> None:
         """Call it in a context of the copy's own."""
@@ -137,116 +88,24 @@ class Copy:
             self._attempt(announce=not begin.announced)
 
     def cancel(self) -> None:
-        """End the copy. A cleanup that a stall has set off is not interrupted again."""
-        if not self.stopping:
-            self.stopping = True
-            if not self.stalled:
-                if self.context and self.task and self.task.done():
-                    self._foresee(_error_of(self.task))
-                self._interrupt()
+        """End the copy."""
+        if self.phase == "running" and self.task and self.task.done():
+            self._foresee(_error_of(self.task))
+        self._interrupt("cancel")
 
-    def _interrupt(self) -> None:
-        if self.task is not None:
+    def _interrupt(self, step: phases.Step) -> None:
+        before, self.phase = self.phase, phases.after(self.phase, step)
+        if self.task and phases.interruptible(before):
             self.supervisor.ending.setdefault(self.id, self.supervisor.loop.time())
             self.task.cancel()
-
-    @property
-    def state(self) -> State:
-        if self._state is None:
-            self._state = State({})
-        return self._state
-
-    @property
-    def hidden(self) -> Forms:
-        return self._secrets.forms if self._secrets else ()
-
-    def hide(self, secret: str, *, given: bool = True) -> None:
-        self._secrets = self._secrets or Secrets()
-        self._secrets.add(secret, given=given)
-
-    @property
-    def ended(self) -> bool:
-        return self.task is None
-
-    def fence(self, context: Context | None) -> None:
-        """Refuse a call of an ended attempt. One from a task that is not ours to cancel may have
-        waited through that end, so each call comes here again after each wait."""
-        if self.context is not context:
-            raise Fenced(f"this attempt of {self.name} has ended")
-
-    def accept(self, answer: Answer, wanted: type[A]) -> A:
-        if isinstance(answer, wanted):
-            return answer
-        if isinstance(answer, Denied):
-            raise EverwatchError(answer.error)
-        raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
-
-    def beat(self) -> None:
-        self.supervisor.beats[self.id] = time.time()
-        self.last_beat = self.supervisor.loop.time()
-
-    async def wait(self, call: Awaitable[T]) -> T:
-        """Wait on Everwatch itself, with the stall clock stopped."""
-        self.waiting += 1
-        began, attempt = self.supervisor.loop.time(), self.attempts
-        try:
-            return await call
-        finally:
-            # What an ended attempt still waits for does not stop the next one's clock.
-            if attempt == self.attempts:
-                self.waiting -= 1
-                now = self.supervisor.loop.time()
-                self.last_beat = min(now, self.last_beat + now - began)
-
-    async def confirmed(self) -> None:
-        """Wait until the broker has what was emitted, so that nothing durable runs ahead of it."""
-        if self.emitted is not None and not self.emitted.done():
-            await self.wait(asyncio.shield(self.emitted))
-
-    def commit(
-        self, changes: Mapping[str, bytes | None], events: list[Envelope], ack: int | None
-    ) -> asyncio.Future[Answer]:
-        def stored(future: asyncio.Future[Answer]) -> None:
-            if type(future.result()) is Done:
-                self.state._apply(changes)
-
-        commit = Commit(
-            next(self.supervisor.numbers), self.id, self.epoch, dict(changes), events, ack
-        )
-        self.committing = self.supervisor.call(commit)
-        self.committing.add_done_callback(stored)
-        return self.committing
-
-    async def acquire(self, budget: str, cost: int) -> None:
-        context, shown, call = self.context, False, None
-        try:
-            while True:
-                number = next(self.supervisor.numbers)
-                call = self.supervisor.call(Acquire(number, self.id, self.epoch, budget, cost))
-                await self.wait(asyncio.wait([call], timeout=NOTABLE_WAIT))
-                self.fence(context)
-                # Before a first attempt, the claim has already given this reason.
-                if not (call.done() or shown) and (context or self.failures):
-                    shown = True
-                    reason = f"waiting for budget {budget}"
-                    self._tell("throttled", "processing" if context else "retrying", reason)
-                answer = await self.wait(asyncio.shield(call))
-                self.fence(context)
-                # A permit used late would crowd the ones that follow it.
-                if kernel.now() <= self.accept(answer, Permit).until:
-                    return
-        finally:
-            if call is not None and not call.done():
-                self.supervisor.send(Withdraw(number, budget))
-            if shown and context and context is self.context and not self.stopping:
-                self._tell("unthrottled", "processing", "running")
 
     def forget(self, child: asyncio.Task[Any]) -> None:
         if self.children is not None:
             self.children.discard(child)
             self.children = self.children or None
 
-    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, coroutine: Coroutine[Any, Any, None], step: phases.Step = "rest") -> None:
+        self.phase = phases.after(self.phase, step)
         # Not through the loop's factory, which would count it among the observer's children.
         context = contextvars.copy_context()
         self.task = asyncio.Task(
@@ -266,9 +125,9 @@ class Copy:
             self._spawn(self._after(error))
             return
         self.context, self.attempts, self.waiting = context, self.attempts + 1, 0
-        self._spawn(coroutine)
+        self._spawn(coroutine, "attempt")
         if announce:
-            self._tell("running", "processing", "running")
+            self.tell("running", "processing", "running")
         if self.run_options.stall_after or self.failures:
             self.last_beat = self.supervisor.loop.time()
             self._watch(self.last_beat)
@@ -276,16 +135,14 @@ class Copy:
     def _watch(self, began: float) -> None:
         """Look for a stall and for a healthy run, and sleep until either can next be due."""
         now, limit, due = self.supervisor.loop.time(), self.run_options.stall_after, []
-        if limit:
+        if limit and self.phase == "running":
             quiet_since = now if self.waiting else self.last_beat
-            if now >= quiet_since + limit and not self.stopping:
-                self.stalled = True
-                self._interrupt()
+            if now >= quiet_since + limit:
+                self._interrupt("stall")
                 return
             due.append(quiet_since + limit)
         if self.failures:
-            # With a stall limit, only a run that outlasts it has shown that data flows.
-            healthy_at = began + max(self.run_options.retry.reset_after, 1.5 * (limit or 0))
+            healthy_at = began + phases.healthy_after(self.run_options)
             if now < healthy_at:
                 due.append(healthy_at)
             else:
@@ -304,24 +161,21 @@ class Copy:
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
-        if self.stopping:
+        if self.phase == "stopping":
             if attempt and error is not None and not task.cancelled():
                 log.warning("its cleanup failed", exc_info=error)
             # What it emitted is with the supervisor, which sends it ahead of the release.
             if self.final:
                 self._spawn(self._conclude(*self.final))
-            elif self.children or self in self.supervisor.offspring:
+            elif self.children or self.offspring:
                 self._spawn(self._settle())
             else:
                 self._end("cancelled", "")
-        elif self.stalled:
-            self.stalled = False
-            quiet = Stalled(f"no data for {format_duration(self.run_options.stall_after or 0)}")
-            self._foresee(quiet)
-            self._spawn(self._after(quiet))
-        else:
-            self._foresee(error)
-            self._spawn(self._after(error))
+            return
+        if self.phase == "stalled":
+            error = Stalled(f"no data for {format_duration(self.run_options.stall_after or 0)}")
+        self._foresee(error)
+        self._spawn(self._after(error))
 
     def _foresee(self, error: BaseException | None) -> None:
         """Note an ending at once, so that an order during the cleanup does not undo it."""
@@ -339,8 +193,8 @@ class Copy:
             _, unsent = await asyncio.wait([self.emitted], timeout=LAST_EVENTS_WAIT)
             if unsent:
                 return self._end("cancelled", "")
-        if outcome == "completed" and self.inbox is not None:
-            await self.inbox.acknowledge()
+        if outcome == "completed":
+            await self.acknowledge()
         return self._end(outcome, reason)
 
     async def _settle(self) -> None:
@@ -348,16 +202,16 @@ class Copy:
         supervisor = self.supervisor
         since = supervisor.ending.setdefault(self.id, supervisor.loop.time())
         await self._end_children()
-        if self in supervisor.offspring:
+        if self.offspring:
             force_at = (supervisor.loop.time() + since + supervisor.grace) / 2
-            while left := supervisor.offspring.get(self):
+            while left := self.offspring:
                 ended = await left.ended(force=supervisor.loop.time() > force_at)
                 # A thread may start tasks, also as it ends, and they may start threads.
                 await asyncio.sleep(0)
                 if self.children:
                     await self._end_children()
                 elif ended and not left.work:
-                    supervisor.offspring.pop(self, None)
+                    self.offspring = None
         supervisor.ending.pop(self.id, None)
         if self.committing is not None and not self.committing.done():
             await self.wait(asyncio.shield(self.committing))
@@ -375,10 +229,13 @@ class Copy:
                 self.children = {c for c in (*children, *(self.children or ())) if not c.done()}
 
     async def _after(self, error: BaseException | None, detail: str | None = None) -> None:
-        if error is None and self.inbox is not None:
-            await self.inbox.acknowledge()
-        if left := self.supervisor.offspring.get(self):
-            left.ending = self.final or ("cancelled", summarise(error) if error else RETURNED)
+        if error is None:
+            await self.acknowledge()
+        if self.offspring:
+            self.offspring.ending = self.final or (
+                "cancelled",
+                summarise(error) if error else RETURNED,
+            )
         await self._settle()
         if error is None and self.kind.info.finite:
             await self.confirmed()
@@ -402,7 +259,7 @@ class Copy:
             return self._end("failed", _gave_up(error, verdict))
         reason = f"{summary}; attempt {self.failures + 1} in {format_duration(verdict.delay)}"
         log.warning("%s", reason)
-        self._tell(_EVENTS.get(type(error), "error"), "retrying", reason)
+        self.tell(_EVENTS.get(type(error), "error"), "retrying", reason)
         # The traceback would keep the attempt's frames, and their sockets, through the wait.
         return self._spawn(self._again(verdict.delay))
 
@@ -414,13 +271,8 @@ class Copy:
             await self.acquire(budget, 1)
         self._attempt(announce=True)
 
-    def _tell(
-        self, event: str, status: Literal["created", "processing", "retrying"], reason: str
-    ) -> None:
-        self.supervisor.send(Told(self.id, self.epoch, event, status, reason))
-
     def _end(self, outcome: Outcome, reason: str) -> None:
-        self.task = None
+        self.phase, self.task = phases.after(self.phase, "end"), None
         self.supervisor.ending.pop(self.id, None)
         self.supervisor.flush()
         self.supervisor.send(Ended(self.id, self.epoch, outcome, reason))

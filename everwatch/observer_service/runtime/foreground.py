@@ -13,8 +13,8 @@ from everwatch.common.model.events import Envelope
 from everwatch.common.model.spec import Spec
 from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError
+from everwatch.observer_service.api.context import log
 from everwatch.observer_service.runtime import signals
-from everwatch.observer_service.runtime.copy import log
 from everwatch.observer_service.runtime.standalone import STOP_GRACE, Standalone, find_kind
 
 
@@ -46,7 +46,7 @@ class _Foreground(Standalone):
         signals.on_ending(interrupted)
         try:
             async with self.running():
-                ends = [asyncio.create_task(event.wait()) for event in (stop, self.line.ended)]
+                ends = [asyncio.create_task(event.wait()) for event in (stop, self.client.ended)]
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         except EverwatchError:
             # What would not end for us would keep Python from exiting too.

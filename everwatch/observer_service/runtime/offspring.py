@@ -51,7 +51,7 @@ class Offspring:
         pids = await family.members(self.mark) if self.mark else []
         if not (working or pids):
             return True
-        if force:
+        if force and pids:
             marks.send(pids, signal.SIGKILL)
         else:
             marks.send([pid for pid in pids if pid not in self._warned], signal.SIGTERM)

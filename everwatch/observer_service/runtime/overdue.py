@@ -9,7 +9,7 @@ from everwatch.observer_service.runtime.copy import Copy
 
 
 def describe(copy: Copy) -> Stuck:
-    grace, left = format_duration(copy.supervisor.grace), copy.supervisor.offspring.get(copy)
+    grace, left = format_duration(copy.supervisor.grace), copy.offspring
     if left is None or copy.context or copy.children:
         what = f"ignored its cancellation for {grace}"
         return Stuck(copy.id, copy.epoch, storable(_where(copy), STACK_LENGTH), what)

@@ -7,10 +7,16 @@ Their calls succeed and do nothing: an observer learns of its end by being cance
 
 import os
 import signal
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import uvloop
+if sys.platform == "linux":
+    from uvloop import Loop as _Loop
+elif sys.platform == "win32":
+    from asyncio import ProactorEventLoop as _Loop
+else:
+    from asyncio import SelectorEventLoop as _Loop
 
 ENDING: dict[int, Any] = {
     signal.SIGINT: signal.default_int_handler,
@@ -32,7 +38,8 @@ def on_ending(handler: Callable[[], None]) -> None:
     """Call it from either signal's handler."""
     for number in ENDING:
         _install(number, lambda *_: handler())
-    os.register_at_fork(after_in_child=_restore)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_restore)
 
 
 def _restore() -> None:
@@ -48,7 +55,7 @@ def _guarded(signalnum: int, handler: Any) -> Any:
     return signal.getsignal(signalnum) if _reserved(signalnum) else _install(signalnum, handler)
 
 
-class Loop(uvloop.Loop):
+class Loop(_Loop):
     def add_signal_handler(self, sig: int, callback: Callable[..., Any], *args: Any) -> None:  # type: ignore[override]
         if not _reserved(sig):
             super().add_signal_handler(sig, callback, *args)

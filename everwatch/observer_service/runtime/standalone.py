@@ -16,11 +16,12 @@ from typing import Any
 from everwatch.common.model.events import PARK_AFTER, Envelope
 from everwatch.common.model.spec import Spec
 from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.observer_service.api.calls.state import apply
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind, registry
 from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.runtime import adoption, overdue
 from everwatch.observer_service.runtime.copy import Copy
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 
 STOP_GRACE = 10.0
 
@@ -54,8 +55,8 @@ class Mailbox:
             self.parked.append(self.waiting.pop(seq))
 
 
-class _Line(SupervisorClient):
-    """One epoch's host. Like a socket, it delivers in a later turn of the loop."""
+class _LocalClient(SupervisorClient):
+    """One for each epoch. Like a socket, it delivers in a later turn of the loop."""
 
     def __init__(self, owner: "Standalone") -> None:
         super().__init__(self._send, owner.secrets_dir, STOP_GRACE)
@@ -86,7 +87,7 @@ class _Line(SupervisorClient):
 class Standalone:
     """Answers one observer's messages. Subclasses decide what becomes of its events."""
 
-    line: _Line
+    client: _LocalClient
     copy: Copy
 
     def __init__(self, kind: Kind, name: str, spec: Spec, secrets_dir: Path | None) -> None:
@@ -117,22 +118,23 @@ class Standalone:
                 await self.end()
 
     def _watch(self) -> None:
-        line = self.line
-        self._watching: asyncio.TimerHandle = line.loop.call_later(line.grace / 20, self._watch)
-        since = line.ending.get(self.copy.id, math.inf)
-        if line.loop.time() > since + line.grace and not self.copy.stopping:
+        client = self.client
+        self._watching: asyncio.TimerHandle = client.loop.call_later(client.grace / 20, self._watch)
+        since = client.ending.get(self.copy.id, math.inf)
+        if client.loop.time() > since + client.grace and not self.copy.stopping:
             self.failed(self._give_up())
 
     def _give_up(self) -> EverwatchError:
         """There is no runner to kill, and a next attempt would not be alone."""
-        line, stuck = self.line, overdue.describe(self.copy)
+        client, stuck = self.client, overdue.describe(self.copy)
         self.status, self.reason = "failed", f"it {stuck.what}"
-        line.stuck = EverwatchError(f"{self.name} has {stuck.what}\n{stuck.stack}".strip())
-        line.cut = True
-        line.offspring.clear()
+        client.stuck = EverwatchError(f"{self.name} has {stuck.what}")
+        client.stuck.add_note(stuck.stack.rstrip())
+        client.cut = True
+        self.copy.offspring = None
         self.copy.cancel()
-        line.ended.set()
-        return line.stuck
+        client.ended.set()
+        return client.stuck
 
     def begin(self) -> None:
         """Start a copy under a new epoch."""
@@ -140,22 +142,22 @@ class Standalone:
         spec = self.spec.model_dump_json(exclude_none=True).encode()
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
-        self.line, self.fetch = _Line(self), None
-        self.copy = Copy(self.line, self.kind, begin)
+        self.client, self.fetch = _LocalClient(self), None
+        self.copy = Copy(self.client, self.kind, begin)
         contextvars.copy_context().run(self.copy.begin, begin)
 
     async def end(self) -> None:
         """Cancel the copy, and wait until it is gone with all that it started."""
-        line = self.line
+        client = self.client
         self.copy.cancel()
         try:
-            await asyncio.wait_for(line.ended.wait(), STOP_GRACE)
+            await asyncio.wait_for(client.ended.wait(), STOP_GRACE)
         except TimeoutError:
             self._give_up()
         finally:
-            await line.close()
-        if line.stuck:
-            raise line.stuck
+            await client.close()
+        if client.stuck:
+            raise client.stuck
 
     def handle(self, message: wire.Up) -> None:
         match message:
@@ -171,26 +173,22 @@ class Standalone:
                 self.commit(message)
             case wire.Emit():
                 self.publish(message.events, committed=False)
-                self.line.answered(wire.Done(message.call))
+                self.client.answered(wire.Done(message.call))
             case wire.Acquire():
-                self.line.answered(wire.Permit(message.call, math.inf))
+                self.client.answered(wire.Permit(message.call, math.inf))
             case wire.Fetch(after=after) if after:
                 behind = [row for row in self.mailbox.waiting.items() if row[0] > after]
-                self.line.answered(wire.Fetched(message.call, behind))
+                self.client.answered(wire.Fetched(message.call, behind))
             case wire.Fetch():
                 self.fetch = message
                 self.serve()
 
     def commit(self, commit: wire.Commit) -> None:
         self.store(commit)
-        self.line.answered(wire.Done(commit.call))
+        self.client.answered(wire.Done(commit.call))
 
     def store(self, commit: wire.Commit) -> None:
-        for key, value in commit.changes.items():
-            if value is None:
-                self.stored.pop(key, None)
-            else:
-                self.stored[key] = value
+        apply(self.stored, commit.changes)
         if commit.ack is not None:
             del self.mailbox.waiting[commit.ack]
         self.publish(commit.events, committed=True)
@@ -199,7 +197,7 @@ class Standalone:
         """Answer the open fetch, if there is something to give."""
         if self.fetch is not None and self.mailbox.waiting:
             fetch, self.fetch = self.fetch, None
-            self.line.answered(wire.Fetched(fetch.call, list(self.mailbox.waiting.items())))
+            self.client.answered(wire.Fetched(fetch.call, list(self.mailbox.waiting.items())))
 
 
 def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
@@ -217,8 +215,7 @@ def _adopting(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     before = _factories.setdefault(loop, [])
     before.append(loop.get_task_factory())
     adoption.install()
-    loop.set_task_factory(adoption.adopt)
-    loop.set_default_executor(adoption.executor())
+    adoption.equip(loop)
     try:
         yield
     finally:

@@ -82,7 +82,8 @@ async def test_an_exit_ends_what_the_program_left_behind():
 
 async def test_the_group_dies_with_a_killed_runner():
     code = (
-        "from everwatch.observer_service import foreground, loading;"
+        "from everwatch.observer_service.runner import loading;"
+        "from everwatch.observer_service.runtime import foreground;"
         "loading.load_kinds([], [], ['sh']);"
         f"params = dict(command=['sh', '-c', '{FAMILY} wait']);"
         "foreground.run_foreground('command', params, name='c', secrets_dir=None)"

@@ -10,9 +10,9 @@ from aiohttp import web
 from everwatch import Fatal
 from everwatch.common.model.spec import Entry
 from everwatch.common.model.topics import check_topic
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.builtin.params import Emitting
 from everwatch.observer_service.builtin.web import tls
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 from everwatch.testing import Trial
 from tests.observer_service.builtin.servers import serving, socket
 
@@ -147,7 +147,7 @@ def test_the_default_topic_is_valid_for_every_name():
 
 def test_an_empty_runner_imports_no_client_library():
     code = (
-        "import sys, pathlib; from everwatch.observer_service import loading;"
+        "import sys, pathlib; from everwatch.observer_service.runner import loading;"
         "print(*loading.load_kinds([], [pathlib.Path()], ['*']),"
         "*{'aiohttp', 'websockets'} & sys.modules.keys())"
     )

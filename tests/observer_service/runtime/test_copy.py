@@ -13,11 +13,11 @@ from pydantic import BaseModel
 
 from everwatch import EverwatchError, Fatal, Fenced, RetryAfter, observer
 from everwatch.common.model.events import Envelope
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.errors import Stalled
 from everwatch.observer_service.api.kinds import registry
 from everwatch.observer_service.ipc.wire import Begin, Done, Fetched
 from everwatch.observer_service.runtime.copy import Copy
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 from everwatch.testing import Trial
 from tests.harness import eventually
 

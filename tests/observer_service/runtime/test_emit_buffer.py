@@ -8,10 +8,10 @@ import pytest
 from pydantic import BaseModel
 
 from everwatch import observer
+from everwatch.observer_service.api.calls.supervisor_client import EMIT_BUFFER, SupervisorClient
 from everwatch.observer_service.api.kinds import registry
 from everwatch.observer_service.ipc.wire import Begin, Done, Emit
 from everwatch.observer_service.runtime.copy import Copy
-from everwatch.observer_service.runtime.supervisor_client import EMIT_BUFFER, SupervisorClient
 
 
 class Flood(BaseModel):

@@ -9,10 +9,10 @@ import pytest
 
 from everwatch import Fenced, RetryAfter, observer
 from everwatch.common.model.events import Envelope
+from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import registry
 from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.runtime.copy import Copy
-from everwatch.observer_service.runtime.supervisor_client import SupervisorClient
 from tests.harness import eventually
 
 EVENTS = [(7, Envelope("id", "in", b"1", "source", 0))]

@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import queue
+import resource
 import subprocess
 import threading
 import time
@@ -152,7 +153,14 @@ PROCESSES = {
 
 
 @pytest.mark.parametrize(("run", "start"), PROCESSES.values(), ids=PROCESSES)
-def test_a_daemon_ends_with_its_own_observer(run, start, tmp_path, short_grace):
+def test_a_daemon_ends_with_its_own_observer(run, start, tmp_path, short_grace, monkeypatch):
+    def late(pid, limit, *new, prlimit=resource.prlimit):
+        """A fork server's child may start its daemon before we have marked it."""
+        time.sleep(0.2 if pid and new else 0)
+        return prlimit(pid, limit, *new)
+
+    monkeypatch.setattr(resource, "prlimit", late)
+
     def parent(file, trap):
         @kind()
         async def function(ctx):

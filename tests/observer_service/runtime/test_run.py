@@ -11,7 +11,7 @@ from tests.harness import eventually
 from tests.harness.nodes import EVERWATCH, environment
 
 KINDS = """
-import asyncio, signal, time
+import asyncio, signal, threading, time
 from pydantic import BaseModel
 from everwatch import Fatal, observer
 
@@ -47,6 +47,10 @@ async def grabs(ctx):
         loop.remove_signal_handler(number)
         signal.signal(number, signal.SIG_IGN)
     await idle(ctx)
+
+@observer(finite=True)
+async def leaks(ctx):
+    threading.Thread(target=lambda: time.sleep(600), daemon=True).start()
 
 @observer()
 async def blocks(ctx):
@@ -113,6 +117,14 @@ def test_an_interrupt_lets_it_clean_up(start, kind, number):
 def test_an_interrupt_ends_a_blocked_observer_and_says_where(start):
     _, err, process = interrupt(start("blocks", "--import", "mine.py"), signal.SIGINT)
     assert (process.returncode, "in blocks" in err) == (1, True)
+
+
+def test_the_stack_of_a_stuck_thread_is_printed_in_lines(start, tmp_path):
+    hasty = "from everwatch.observer_service.runtime import standalone; standalone.STOP_GRACE = 0.2"
+    (tmp_path / "hasty.py").write_text(hasty)
+    _, err = start("leaks", "--import", "mine.py", "--import", "hasty.py").communicate()
+    assert "error: leaks has left a thread running" in err
+    assert "in <lambda>\n    threading.Thread(" in err
 
 
 def interrupt(process, number):

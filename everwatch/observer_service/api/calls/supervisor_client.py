@@ -1,4 +1,4 @@
-"""What all the copies in one process share: the line to the supervisor, and buffers on it."""
+"""What all the copies in one process share: the pipe to the supervisor, and buffers on it."""
 
 import asyncio
 import contextvars
@@ -13,7 +13,6 @@ from typing import Any
 
 from everwatch.common.model.events import Envelope
 from everwatch.observer_service.ipc.wire import Answer, Call, Emit, Up
-from everwatch.observer_service.runtime.offspring import Offspring
 
 # Unconfirmed bytes at which every `emit` waits, and what an event costs beside its body.
 EMIT_BUFFER = 4 * 2**20
@@ -35,8 +34,6 @@ class SupervisorClient:
         self.beats: dict[int, float] = {}
         # Since when each copy has been asked to end an attempt, for those that have not yet.
         self.ending: dict[int, float] = {}
-        # By copy, for the few whose attempt has started a thread or a process.
-        self.offspring: dict[object, Offspring] = {}
         # What `shared` has made, and the kinds that have asked for it.
         self.resources: list[Any] = []
         self.borrowers: set[str] = set()

@@ -1,0 +1,1 @@
+"""What stands behind `ctx`: the calls of a copy to its supervisor."""

@@ -1,0 +1,47 @@
+"""`ctx.state`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from everwatch.common.model.events import load_value
+
+
+def apply(stored: dict[str, bytes], changes: Mapping[str, bytes | None]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            stored.pop(key, None)
+        else:
+            stored[key] = value
+
+
+class State(Mapping[str, Any]):
+    """The committed keys. Each read decodes afresh, so changing a value changes nothing here."""
+
+    __slots__ = ("_size", "_stored")
+
+    def __init__(self, stored: dict[str, bytes]) -> None:
+        self._stored = stored
+        self._size = sum(len(key) + len(value) for key, value in stored.items())
+
+    def __getitem__(self, key: str) -> Any:
+        return load_value(self._stored[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def _growth(self, changes: Mapping[str, bytes | None]) -> int:
+        new = sum(len(key) + len(value) for key, value in changes.items() if value is not None)
+        return new - sum(len(k) + len(self._stored[k]) for k in changes if k in self._stored)
+
+    def _apply(self, changes: Mapping[str, bytes | None]) -> None:
+        self._size += self._growth(changes)
+        apply(self._stored, changes)

@@ -1,0 +1,33 @@
+"""The life of a copy, as plain functions."""
+
+from typing import Literal
+
+from everwatch.observer_service.api.kinds import RunOptions
+
+# `between` covers all that precedes or follows an attempt: back-off, budget and cleanup.
+Phase = Literal["new", "between", "running", "stalled", "stopping", "ended"]
+Step = Literal["rest", "attempt", "stall", "cancel", "end"]
+
+_STEPS: dict[Phase, dict[Step, Phase]] = {
+    "new": {"rest": "between", "attempt": "running", "cancel": "stopping"},
+    "between": {"attempt": "running", "cancel": "stopping", "end": "ended"},
+    "running": {"rest": "between", "stall": "stalled", "cancel": "stopping"},
+    "stalled": {"rest": "between", "cancel": "stopping"},
+    "stopping": {"end": "ended"},
+    "ended": {},
+}
+
+
+def after(phase: Phase, step: Step) -> Phase:
+    """A step that is not listed changes nothing: so nothing but its end undoes a stop."""
+    return _STEPS[phase].get(step, phase)
+
+
+def interruptible(phase: Phase) -> bool:
+    """A cleanup that a stall or an order has set off is not interrupted again."""
+    return phase in ("between", "running")
+
+
+def healthy_after(options: RunOptions) -> float:
+    """With a stall limit, only a run that outlasts it has shown that data flows."""
+    return max(options.retry.reset_after, 1.5 * (options.stall_after or 0))
