@@ -14,7 +14,7 @@ from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.ipc.wire import Begin
-from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.ownership.slots import Miss, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
 
 _SQL = statements(__file__)
@@ -29,14 +29,9 @@ class Claims:
     won: dict[int, tuple[Begin, bool]] = field(default_factory=dict)
     # Of those, the ones that have state, with its size.
     stateful: dict[int, int] = field(default_factory=dict)
-    # Ours at this epoch, but no longer to be run here.
-    unwanted: dict[int, int] = field(default_factory=dict)
-    # The ticket is good, but the row has this other owner.
-    contested: dict[int, int] = field(default_factory=dict)
-    # Of those owners, the ones that are buried: the row was locked at the time.
+    missed: dict[int, Miss] = field(default_factory=dict)
+    # Of the other owners of those, the ones that are buried: the row was locked at the time.
     buried: set[int] = field(default_factory=set)
-    # The ticket is good and the row free: we lack its kind, or it was locked or freed just now.
-    free: dict[int, str] = field(default_factory=dict)
 
 
 class Ownership:
@@ -56,7 +51,7 @@ class Ownership:
         asked = (
             (slot.id, slot.ticket, slot.epoch, None, False)
             if (fate := fates.get(slot.id)) is None
-            else (slot.id, slot.ticket, slot.epoch, fate.reason or None, fate.stack is not None)
+            else (slot.id, slot.ticket, slot.epoch, fate.reason or None, fate.guilty)
             for slot in slots
         )
         async with self._database.connection() as connection:
@@ -67,9 +62,13 @@ class Ownership:
                 taken = {row[0] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
                 for row in await connection.fetch(SQL["inspect"], list(rest)):
-                    if self._sort(rest[row["id"]], row, claims):
+                    slot, ours = rest[row["id"]], row["owner"] == self._me
+                    if ours and row["epoch"] != slot.epoch and not row["ordered"]:
+                        # An earlier try of this claim had landed.
                         won.append(row[3:])
-            if owners := set(claims.contested.values()):
+                    elif ours or (slot.epoch is None and row["ticket"] == slot.ticket):
+                        claims.missed[slot.id] = Miss(row["owner"], row["epoch"], row["kind"])
+            if owners := {row.owner for row in claims.missed.values()} - {None, self._me}:
                 claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
             for id, epoch, name, kind, spec, attempt, wait, told, trace, alone, has_state in won:
                 begin = Begin(
@@ -88,19 +87,6 @@ class Ownership:
         for id, key, value in await self._database.fetch(SQL["state"], ids):
             found.setdefault(id, {})[key] = value
         return found
-
-    def _sort(self, slot: Slot, row: Any, claims: Claims) -> bool:
-        """File a row that the claim did not change. True if an earlier try of it had."""
-        if row["owner"] == self._me:
-            if row["epoch"] != slot.epoch and not row["ordered"]:
-                return True
-            claims.unwanted[slot.id] = row["epoch"]
-        elif slot.epoch is None and row["ticket"] == slot.ticket:
-            if row["owner"] is None:
-                claims.free[slot.id] = row["kind"]
-            else:
-                claims.contested[slot.id] = row["owner"]
-        return False
 
     def _isolated(self, kind: str, spec: str) -> bool:
         own = msgspec.json.decode(spec).get("isolation") if '"isolation"' in spec else None
@@ -131,7 +117,7 @@ class Ownership:
                     continue
                 if row.status == "created" and row.pool == self._settings.pool:
                     row.target = slot.target
-                if (fate := fates.get(row.id)) and fate.stack is not None:
+                if (fate := fates.get(row.id)) and fate.guilty:
                     row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
                 changes.append((row, event))
             return staying, locked, await observers.store(connection, changes)

@@ -16,6 +16,7 @@ from everwatch.common.model.messages import Start
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.loops import Batcher, Bell, chunks_by, persist
 from everwatch.observer_service.ipc.wire import Begin, Cancel, Stuck
+from everwatch.observer_service.supervisor.ownership import slots
 from everwatch.observer_service.supervisor.ownership.claims import Claims, Ownership
 from everwatch.observer_service.supervisor.ownership.locked import Locked
 from everwatch.observer_service.supervisor.ownership.slots import Slot
@@ -41,7 +42,7 @@ class Reconciler:
         toggled: Callable[[], None],
     ) -> None:
         """`settle` calls back once everything that an ended copy sent has been stored."""
-        self._settings, self._capacity, self._duties = settings, capacity, duties
+        self._settings, self._capacity, self._duties, self._me = settings, capacity, duties, me
         self._runners, self._accepting, self._settle = runners, accepting, settle
         self.slots: dict[int, Slot] = {}
         self.ownership = Ownership(settings, duties.database, me, runners.kinds)
@@ -62,6 +63,7 @@ class Reconciler:
         self.arrivals = 0
         # Owned rows have lost their messages, and we have not yet tried to get new ones.
         self.unheld = False
+        # What few slots have is kept beside them. Of those whose runner is gone or condemned:
         self._fates: dict[int, Fate] = {}
         # By the owner in their way: slots, each with the time when we stop waiting for a burial.
         self._parked: dict[int, list[tuple[float, Slot]]] = {}
@@ -92,37 +94,40 @@ class Reconciler:
 
     def _again(self, slot: Slot, start: Start, delivery: Delivery) -> None:
         """A message for an observer that already has a slot."""
-        if start.ticket == slot.ticket and slot.delivery is None:
-            slot.delivery = delivery
-        elif start.ticket == slot.ticket or slot.phase in ("running", "ending"):
-            self.start_queue.ack(delivery)
-        else:
-            self._behind.setdefault(slot.id, []).append((start, delivery))
+        match slots.sort_message(slot, start.ticket):
+            case "hold":
+                slot.delivery = delivery
+            case "drop":
+                self.start_queue.ack(delivery)
+            case "defer":
+                self._behind.setdefault(slot.id, []).append((start, delivery))
         self.start_queue.changed.ring()
 
     def _lost(self) -> None:
         """The broker has taken back every message."""
         self._behind.clear()
-        for slot in self.slots.values():
-            slot.delivery = None
-        for _, slot in (each for parked in self._parked.values() for each in parked):
-            del self.slots[slot.id]
+        for slot in list(self.slots.values()):
+            slots.lose_message(slot)
+            if slot.phase == "gone":
+                del self.slots[slot.id]
         self._parked.clear()
         self.unheld = bool(self.slots)
 
-    async def _claim(self, slots: list[Slot]) -> None:
+    async def _claim(self, batch: list[Slot]) -> None:
         if self._parked:
             # These are likely the same owner's, and trying them would only slow its burial.
             await self._duties.watcher.burials()
-        slots.sort(key=attrgetter("id"))
+        batch.sort(key=attrgetter("id"))
         claims = await persist(
-            "claiming", lambda: self.ownership.claim(slots, self._fates, warm=self._runners.warm)
+            "claiming", lambda: self.ownership.claim(batch, self._fates, warm=self._runners.warm)
         )
         self.locked.clear(claims.won)
         again: list[Slot] = []
-        for slot in slots:
+        for slot in batch:
             if slot.id not in claims.won:
-                self._not_won(slot, claims, again)
+                self._missed(slot, claims)
+                if slot.phase == "claiming":
+                    again.append(slot)
             elif slot.id not in claims.stateful:
                 self._begin(slot, *claims.won[slot.id])
         self.locked.retry([slot.id for slot in again], partial(self.claims.extend, again))
@@ -138,79 +143,64 @@ class Reconciler:
 
     def _begin(self, slot: Slot, begin: Begin, alone: bool) -> None:
         fate = self._fates.pop(slot.id, None) if self._fates else None
-        slot.epoch, slot.seq = begin.epoch, 0
-        if slot.ordered >= begin.epoch or slot.leaving:
+        slots.win(slot, begin.epoch)
+        if slot.phase == "releasing":
             self.ended(slot)
             return
-        if fate and fate.stack is not None:
+        if fate and fate.guilty:
             begin.blame = (fate.reason, f"{fate.stack}{fate.reason}")
-        slot.phase = "running"
         slot.runner = self._runners.begin(begin, solo=alone, fate=fate)
         if self._behind:
             self._reconsider(slot.id)
 
-    def _not_won(self, slot: Slot, claims: Claims, again: list[Slot]) -> None:
-        """Those whose rows may only have been locked go into `again`."""
-        if slot.id in claims.unwanted:
-            slot.epoch = claims.unwanted[slot.id]
-            self.ended(slot)
-        elif slot.delivery is None:
-            self._free(slot)
-        elif (
-            claims.free.get(slot.id) in self._runners.kinds
-            or claims.contested.get(slot.id) in claims.buried
-        ):
-            # It must not keep a slot from others for long. Upkeep offers it again.
-            patient = self.locked.age(slot.id) < self._settings.tick
-            again.append(slot) if patient else self._voids.add(slot)
-        elif slot.id in claims.contested:
-            slot.phase = "parked"
-            patience = asyncio.get_running_loop().time() + 2 * self._settings.tick
-            owner, watcher = claims.contested[slot.id], self._duties.watcher
-            self._parked.setdefault(owner, []).append((patience, slot))
+    def _missed(self, slot: Slot, claims: Claims) -> None:
+        row, tick = claims.missed.get(slot.id), self._settings.tick
+        patient = self.locked.age(slot.id) < tick
+        slots.miss(slot, row, self._me, self._runners.kinds, claims.buried, patient=patient)
+        if slot.phase == "parked" and row and row.owner is not None:
+            patience, watcher = asyncio.get_running_loop().time() + 2 * tick, self._duties.watcher
+            self._parked.setdefault(row.owner, []).append((patience, slot))
             # It may have been buried while the claim was under way.
-            watcher.hurry() if owner in watcher.live else watcher.look()
-        elif slot.id not in claims.free:
+            watcher.hurry() if row.owner in watcher.live else watcher.look()
+        elif slot.phase != "claiming":
+            self._route(slot)
+
+    def _route(self, slot: Slot) -> None:
+        """Pass a slot to what works on its new phase."""
+        if slot.phase == "gone":
             self._free(slot)
+        elif slot.phase == "releasing":
+            self.ended(slot)
         else:
-            self._voids.add(slot)
+            (self.claims if slot.phase == "claiming" else self._voids).add(slot)
 
     def looked(self, live: set[int], dying: set[int]) -> None:
         """Claim what a buried owner has left. A returned message is never passed around."""
         now = asyncio.get_running_loop().time()
         for owner, parked in list(self._parked.items()):
-            if owner not in live:
+            if owner not in live or (parked[0][0] < now and owner not in dying):
                 for _, slot in self._parked.pop(owner):
-                    slot.phase = "claiming"
-                    self.claims.add(slot)
-            elif parked[0][0] < now and owner not in dying:
-                for _, slot in self._parked.pop(owner):
-                    self._voids.add(slot)
+                    slots.unpark(slot, buried=owner not in live)
+                    self._route(slot)
 
-    async def _void(self, slots: list[Slot]) -> None:
-        await persist("voiding tickets", partial(self.ownership.void, slots))
-        for slot in slots:
-            self._free(slot)
+    async def _void(self, batch: list[Slot]) -> None:
+        await persist("voiding tickets", partial(self.ownership.void, batch))
+        for slot in batch:
+            slots.give_up(slot)
+            self._route(slot)
 
     def order(self, ends: Iterable[tuple[int, int]]) -> None:
-        """End each observer's copy of that epoch, also if its claim is still under way."""
-        due = []
-        for id, epoch in ends:
-            if (slot := self.slots.get(id)) is not None:
-                slot.ordered = max(slot.ordered, epoch)
-                if slot.epoch is not None and slot.epoch <= epoch:
-                    due.append(slot)
-        self.cancel(due)
+        """End each observer's copy of that epoch."""
+        self.cancel([s for id, at in ends if (s := self.slots.get(id)) and slots.order(s, at)])
 
-    def cancel(self, slots: Iterable[Slot]) -> None:
+    def cancel(self, batch: Iterable[Slot]) -> None:
         by_runner: dict[Handle, list[int]] = {}
-        for slot in slots:
-            if slot.phase != "running" or slot.runner is None:
+        for slot in batch:
+            if slot.runner is None or not slots.cancel(slot):
                 continue
             if slot.runner.recall(slot.id):
                 self.ended(slot)
             else:
-                slot.phase = "ending"
                 by_runner.setdefault(slot.runner, []).append(slot.id)
         for runner, ids in by_runner.items():
             runner.send(Cancel(ids))
@@ -220,7 +210,7 @@ class Reconciler:
         if runner.cause is None:
             fates = self._runners.condemn(runner, stuck)
             self._fates |= fates
-            self.cancel([self.slots[id] for id, fate in fates.items() if fate.stack is None])
+            self.cancel([self.slots[id] for id, fate in fates.items() if not fate.guilty])
 
     def orphaned(self, fates: dict[int, Fate]) -> None:
         """Their runner is gone. Each restarts under a new epoch, which fences its old commits."""
@@ -234,7 +224,7 @@ class Reconciler:
         """The copy is really gone."""
         if slot.runner is not None:
             self._runners.vacate(slot.runner, slot.id)
-        slot.phase, slot.runner = "releasing", None
+        slots.end(slot)
         self._settle(slot, lambda: self.releases.add((slot, outcome, reason)))
 
     async def _release(self, batch: list[tuple[Slot, Outcome, str]]) -> None:
@@ -244,11 +234,9 @@ class Reconciler:
         self._duties.publisher.dispatch(dispatch)
         self.locked.retry(locked, partial(self.releases.extend, [ended[id] for id in locked]))
         for slot, _, _ in batch:
-            if slot.id in staying:
-                slot.phase = "claiming"
-                self.claims.add(slot)
-            elif slot.id not in locked:
-                self._free(slot)
+            if slot.id not in locked:
+                slots.give_up(slot, staying=slot.id in staying)
+                self._route(slot)
 
     def _free(self, slot: Slot) -> None:
         self.locked.clear([slot.id])

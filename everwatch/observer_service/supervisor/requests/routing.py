@@ -114,8 +114,8 @@ class Requests:
                 )
                 self._commits.after(message.id, wait)
             case wire.Told(id, epoch, event, status, reason):
-                slot.seq += 1
-                self.telemetry.report(Report(id, epoch, slot.seq, event, status, reason))
+                slot.reports += 1
+                self.telemetry.report(Report(id, epoch, slot.reports, event, status, reason))
             case wire.Acquire():
                 self._permits.ask(runner, message)
             case wire.Stuck():

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal, get_args
 
 import msgspec
 import psutil
@@ -29,6 +30,14 @@ _CONFIG = {
 }  # fmt: skip
 EXIT_GRACE = 2.0
 
+# hung: importing takes too long. broken: its code did not load. retired: no longer needed.
+Phase = Literal["booting", "hung", "up", "broken", "retired"]
+
+
+def advance(phase: Phase, to: Phase) -> Phase:
+    """A runner may skip phases but never goes back, however late the news comes."""
+    return max(phase, to, key=get_args(Phase).index)
+
 
 class Handle:
     """It can be given copies from the moment it is made. They are kept here until it is up."""
@@ -45,12 +54,11 @@ class Handle:
         self.observers: set[int] = set()
         self.suspect_until = self.started_at = 0.0
         self.kills = 0
-        self.up = False
+        self.phase: Phase = "booting"
         # Each with the time when it was given.
         self.unsent: dict[int, tuple[Begin, float]] = {}
         self.hello: asyncio.Future[Hello | None] = self._loop.create_future()
         self.cause: Cause | None = None
-        self.retired = self.failed_boot = self._hung = False
         self.stats: psutil.Process | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._side: socket.socket | None = None
@@ -58,9 +66,13 @@ class Handle:
         self._pinged = False
         self._samples: list[tuple[int | None, str] | None] = []
 
+    @property
+    def over(self) -> bool:
+        return self.phase == "retired" or self.cause is not None
+
     def begin(self, begin: Begin) -> None:
         self.observers.add(begin.id)
-        if self.up:
+        if self.phase == "up":
             self.send(begin)
         else:
             self.unsent[begin.id] = (begin, time.monotonic())
@@ -71,11 +83,15 @@ class Handle:
 
     def admit(self) -> None:
         """Its code has loaded."""
-        self.up = True
+        self.phase = advance(self.phase, "up")
         for begin, since in self.unsent.values():
             begin.wait = max(0.0, begin.wait - (time.monotonic() - since))
             self.send(begin)
         self.unsent = {}
+
+    def reject(self, problem: str) -> None:
+        self.phase = advance(self.phase, "broken")
+        self.kill(Cause(problem))
 
     async def run(self, booting: asyncio.Semaphore) -> Cause:
         """Start it, and return once it and the processes that it started are gone."""
@@ -86,7 +102,7 @@ class Handle:
         try:
             # Many interpreters starting at once would starve the supervisor.
             async with booting:
-                if self.retired or self.cause:
+                if self.over:
                     return self.cause or Cause("was not needed")
                 near, far = socket.socketpair()
                 with far, far_side, lifeline.far:
@@ -115,14 +131,16 @@ class Handle:
         await asyncio.wait([self.hello], timeout=limit)
         if self.hello.done() or self._child is None:
             return
-        problem, self._hung = f"importing took more than {format_duration(limit)}", True
+        self.phase = advance(self.phase, "hung")
+        problem = f"importing took more than {format_duration(limit)}"
         os.kill(self._child.pid, SAMPLE)
         with suppress(OSError, msgspec.DecodeError):
             async with asyncio.timeout(self._settings.tick):
                 _, stack = msgspec.msgpack.decode(await self._loop.sock_recv(side, 65536))
             for file, line in re.findall(r'File "(.*)", line (\d+), in <module>', stack)[-1:]:
                 problem += f" ({file}, line {line})"
-        self.hello.set_result(Hello([], f"{problem}; fix that, or raise `import_timeout`"))
+        if not self.hello.done():
+            self.hello.set_result(Hello([], f"{problem}; fix that, or raise `import_timeout`"))
 
     def _spawn(
         self, pipe: socket.socket, side: socket.socket, lifeline: Lifeline
@@ -148,7 +166,7 @@ class Handle:
         self._greet(None)
 
     def _greet(self, hello: Hello | None) -> None:
-        if not (self.hello.done() or self._hung):
+        if not self.hello.done() and self.phase != "hung":
             self.hello.set_result(hello)
 
     def _reap(self) -> int:
@@ -164,7 +182,7 @@ class Handle:
 
     def retire(self) -> None:
         """Let an empty runner close its shared resources and exit."""
-        self.retired = True
+        self.phase = advance(self.phase, "retired")
         self._pipe.close()
         self._loop.call_later(EXIT_GRACE, self.kill)
 
@@ -176,7 +194,7 @@ class Handle:
 
     def check(self, *, outage: bool) -> None:
         """Once a tick: ping it, or if the last ping is unanswered, ask whose code holds it."""
-        if self._child is None or not self.up or self.retired or self.cause:
+        if self._child is None or self.phase != "up" or self.cause:
             return
         if not self._pinged:
             self._pinged = True

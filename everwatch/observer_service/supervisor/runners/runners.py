@@ -37,8 +37,8 @@ class Fate:
     reason: str
     # Where it starts again, if it must stay with the same suspects.
     runner: Handle | None = None
-    # Set for the culprit: the evidence.
-    stack: str | None = None
+    guilty: bool = False
+    stack: str = ""
     # This service cannot run it at all now.
     leave: bool = False
     kills: int = 0
@@ -88,10 +88,10 @@ class Runners:
     @property
     def warm(self) -> bool:
         """Whether a new observer that shares a runner would get one that is up."""
-        return any(runner.up for runner in self._shared[: self._resources.processes])
+        return any(runner.phase == "up" for runner in self._shared[: self._resources.processes])
 
     def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Handle:
-        runner = self._make(solo=True) if solo else self._choose(fate.runner if fate else None)
+        runner = Handle(self._settings, self._received, solo=True) if solo else self._choose(fate)
         if fate:
             runner.kills = fate.kills
         runner.begin(begin)
@@ -101,7 +101,7 @@ class Runners:
             full = f"service {self._settings.name} has no room for another runner"
             cure = f"add a service, or raise its `isolated_capacity` from {self.solos.limit}"
             self._tell_waiting(runner, begin, f"waiting: {full}; {cure}")
-        if begin.announced and not runner.up:
+        if begin.announced and runner.phase != "up":
             # The runner that the claim counted on has died since.
             self._tell_waiting(runner, begin, BOOTING)
         return runner
@@ -113,14 +113,14 @@ class Runners:
         # Only once the caller has noted the runner does a message from it count.
         asyncio.get_running_loop().call_soon(self._received, runner, told)
 
-    def _choose(self, preferred: Handle | None) -> Handle:
-        if preferred in self._shared:
-            return preferred
+    def _choose(self, fate: Fate | None) -> Handle:
+        if fate and fate.runner in self._shared:
+            return fate.runner
         if len(self._shared) == 1:
             return self._shared[0]
         # Runners beyond the usual number came of a split. They take nothing new, and end empty.
         usual = self._shared[: self._resources.processes] or [self._add()]
-        return min(usual, key=lambda runner: (not runner.up, len(runner.observers)))
+        return min(usual, key=lambda runner: (runner.phase != "up", len(runner.observers)))
 
     def vacate(self, runner: Handle, observer: int) -> None:
         runner.observers.discard(observer)
@@ -142,7 +142,7 @@ class Runners:
             changed = {}
         reason = f"it {stuck.what}, and now runs alone"
         changed[stuck.id] = Fate(
-            reason, stack=stuck.stack, outcome=stuck.outcome, ending=stuck.reason
+            reason, guilty=True, stack=stuck.stack, outcome=stuck.outcome, ending=stuck.reason
         )
         self._condemned.setdefault(runner, {}).update(changed)
         if runner in self._shared:
@@ -153,7 +153,7 @@ class Runners:
 
     def _kill_if_vacated(self, runner: Handle) -> None:
         fates = self._condemned[runner]
-        if all(fates[id].stack is not None for id in runner.observers):
+        if all(fates[id].guilty for id in runner.observers):
             runner.kill(Cause("held an attempt that would not end"))
 
     def extend(self, deadline: float) -> None:
@@ -197,11 +197,8 @@ class Runners:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _add(self, *, solo: bool = False) -> Handle:
-        self._launch(runner := self._make(solo=solo))
+        self._launch(runner := Handle(self._settings, self._received, solo=solo))
         return runner
-
-    def _make(self, *, solo: bool) -> Handle:
-        return Handle(self._settings, self._received, solo=solo)
 
     def _launch(self, runner: Handle) -> None:
         runner.extend(self._deadline)
@@ -218,7 +215,7 @@ class Runners:
 
     def _greeted(self, runner: Handle) -> None:
         hello = runner.hello.result()
-        if runner.retired or runner.cause:
+        if runner.over:
             return
         if not self.kinds:
             # `start` judges this one.
@@ -240,8 +237,7 @@ class Runners:
             log.error("cannot start a runner: %s", problem)
         self.broken = problem and f"cannot start a runner: {problem}"
         if self.broken:
-            runner.failed_boot = True
-            runner.kill(Cause(self.broken))
+            runner.reject(self.broken)
         else:
             runner.admit()
 
@@ -259,9 +255,14 @@ class Runners:
             self.solos.leave(runner)
             if runner in self._shared:
                 self._shared.remove(runner)
-        if kernel.now() > self._deadline or self._closed or runner.retired or not self.kinds:
+        if (
+            kernel.now() > self._deadline
+            or self._closed
+            or runner.phase == "retired"
+            or not self.kinds
+        ):
             return
-        if runner.failed_boot:
+        if runner.phase == "broken":
             self._orphaned(dict.fromkeys(runner.observers, Fate(self.broken or "", leave=True)))
         elif fates:
             self._orphaned({id: fates[id] for id in runner.observers})
@@ -279,7 +280,7 @@ class Runners:
         if culprit is not None:
             observers.remove(culprit)
             reason = f"it {cause.what}, and now runs alone"
-            fates[culprit] = Fate(reason, stack=cause.stack, kills=kills)
+            fates[culprit] = Fate(reason, guilty=True, stack=cause.stack, kills=kills)
         elif dead.solo:
             return dict.fromkeys(observers, Fate(f"it or the machine {cause.what}", kills=kills))
         split = culprit is None and (cause.certain or now < dead.suspect_until)
