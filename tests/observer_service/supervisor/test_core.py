@@ -201,11 +201,12 @@ async def test_a_malformed_message_goes_to_the_error_queue_once(fleet):
     bodies = [b"\xff\x00", b'{"id": 1}', b'{"id": 1e99, "ticket": 1}', b"[" * 100_000]
     async with await aio_pika.connect(fleet.broker_url) as connection:
         channel = await connection.channel()
-        fanout = await channel.get_exchange((await fleet.names()).stop)
+        names = await fleet.names()
+        fanout = await channel.get_exchange(names.stop)
         for message in map(aio_pika.Message, bodies):
             await fanout.publish(message, "")
-            for queue in ("start.default", f"home.{a.id}", "state"):
-                await channel.default_exchange.publish(message, f"{fleet.prefix}.{queue}")
+            for queue in (names.start("default"), names.home(a.id), names.state):
+                await channel.default_exchange.publish(message, queue)
 
     async def set_aside():
         return (await fleet.queues())["errors"].ready == 4 * len(bodies)
