@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -60,6 +60,7 @@ Labels = Annotated[dict[LabelKey, Text], Field(max_length=64)]
 Params = Annotated[dict[str, Any], AfterValidator(check_json)]
 Pattern = Annotated[str, AfterValidator(check_pattern)]
 Isolation = Literal["shared", "process"]
+T = TypeVar("T")
 
 
 class Strict(BaseModel):
@@ -90,6 +91,11 @@ class Options(Strict):
     budget: Word | None = None
     isolation: Isolation | None = None
     subscribes: list[Pattern] | None = Field(None, max_length=100)
+
+
+def in_force(own: T | None, preset: T | None) -> T | None:
+    """An observer's own option, even a 0 or an empty list, else its kind's. None is the default."""
+    return preset if own is None else own
 
 
 class Spec(Options):

@@ -9,6 +9,7 @@ import msgspec
 from everwatch.common.model import topics
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import Envelope
+from everwatch.common.model.spec import in_force
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks_by
 
@@ -47,8 +48,8 @@ async def subscribe(connection: Connection, observers: Sequence[int]) -> None:
     """Make the subscriptions of these observers match their specs and kinds."""
     wanted = [
         (observer, pattern, topics.stem(pattern))
-        for observer, patterns in await connection.fetch(SQL["patterns"], observers)
-        for pattern in set(msgspec.json.decode(patterns))
+        for observer, own, preset in await connection.fetch(SQL["patterns"], observers)
+        for pattern in set(msgspec.json.decode(in_force(own, preset) or "[]"))
     ]
     await connection.execute(SQL["unsubscribe"], observers)
     await connection.execute(SQL["subscribe"], *columns(wanted, 3))

@@ -21,8 +21,7 @@ SELECT * FROM unnest(
 ON CONFLICT (observer, event_id) DO NOTHING
 
 -- name: patterns
--- An observer's own patterns, or else its kind's.
-SELECT o.id, coalesce(o.spec ->> 'subscribes', k.info -> 'options' ->> 'subscribes', '[]')
+SELECT o.id, o.spec ->> 'subscribes', k.info -> 'options' ->> 'subscribes'
 FROM everwatch.observers o LEFT JOIN LATERAL (
     -- A pool that has had no service yet borrows the kind from another.
     SELECT info FROM everwatch.kinds WHERE name = o.kind ORDER BY pool <> o.pool, service DESC LIMIT 1

@@ -95,7 +95,7 @@ class Validation:
 
     def _faults(self, at: int, entry: Entry, draft: Draft) -> Iterator[tuple[str, str]]:
         known = self._catalog.find(entry.kind, entry.pool)
-        if budget := entry.budget or (known and known.info.options.budget):
+        if budget := self._catalog.budget(entry.kind, entry.pool, entry.budget):
             self._budgets.setdefault(budget, []).append((at, entry.name))
         if known is None:
             yield "kind", self._catalog.unknown(entry.kind)

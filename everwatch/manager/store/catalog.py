@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from everwatch.common.model.spec import KindInfo
+from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.util.errors import nearest
 from everwatch.manager.planning.parameters import Checker
@@ -37,6 +37,10 @@ class Catalog:
     def find(self, kind: str, pool: str) -> Known | None:
         """As its pool has it, or else as last registered: the pool may be yet to come."""
         return self._in_pool.get((kind, pool)) or self._anywhere.get(kind)
+
+    def budget(self, kind: str, pool: str, own: str | None) -> str | None:
+        known = self.find(kind, pool)
+        return in_force(own, known.info.options.budget if known else None)
 
     def unknown(self, kind: str) -> str:
         hint = nearest(kind, self._anywhere) or "; no service has registered yet, so start one"

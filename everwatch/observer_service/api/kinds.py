@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec
+from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec, in_force
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.api.retry import Policy, type_name
@@ -37,11 +37,10 @@ class Kind:
     prepare: Callable[[], object] = lambda: None
 
     def run_options_for(self, options: Options) -> RunOptions:
-        stall_after = (
-            self.run_options.stall_after if options.stall_after is None else options.stall_after
-        )
-        retry = self.run_options.retry.overridden(options.retry)
-        return RunOptions(retry, stall_after or None, options.budget or self.run_options.budget)
+        preset = self.run_options
+        retry = preset.retry.overridden(options.retry)
+        stall_after = in_force(options.stall_after, preset.stall_after)
+        return RunOptions(retry, stall_after or None, in_force(options.budget, preset.budget))
 
     def arguments(self, params: bytes) -> tuple[BaseModel, ...]:
         """What the function takes after its context, from the JSON of its parameters."""

@@ -57,8 +57,8 @@ async def export(manager: TheManager, query: Annotated[ExportQuery, Query()]) ->
         entries = [entry_of(Draft(*row)) for row in piece]
         observers.append(packed(entries))
         for entry in entries:
-            known = manager.catalog.find(entry["kind"], entry.get("pool", "default"))
-            used.add(entry.get("budget") or (known and known.info.options.budget))
+            pool = entry.get("pool", "default")
+            used.add(manager.catalog.budget(entry["kind"], pool, entry.get("budget")))
     rates = await list_budgets(manager)
     kept = {name: rate for name, rate in rates.items() if query.selector is None or name in used}
     return {"budgets": kept, "defaults": {}, "observers": observers}

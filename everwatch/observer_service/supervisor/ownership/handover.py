@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from everwatch.common.fleet import upkeep
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
-from everwatch.common.model.spec import KindInfo
+from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.postgres.database import statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
@@ -103,7 +103,7 @@ class Handover:
                     continue
                 member.load += 1
                 target = member.id
-            budget = budget or self._kinds[kind].options.budget
+            budget = in_force(budget, self._kinds[kind].options.budget)
             plan.setdefault(budget, deque()).append((slot, target))
         return plan
 

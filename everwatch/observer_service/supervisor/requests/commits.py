@@ -104,7 +104,7 @@ class Commits:
         async def look() -> None:
             if self._added or self.withheld is not None:
                 self._added = False
-                if (await self._duties.database.fetch(SQL["unsent"]))[0][0] > OUTBOX_LIMIT:
+                if await outbox.depth(self._duties.database, exact=False) > OUTBOX_LIMIT:
                     self.withheld = self.withheld or []
                     return
                 for runner, answer in self.withheld or ():

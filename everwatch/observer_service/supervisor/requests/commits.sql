@@ -44,6 +44,3 @@ WHERE state || '' = 'pending' AND seq = coalesce(
     $2::bigint,
     (SELECT min(seq) FROM everwatch.inbox WHERE observer = $1 AND state = 'pending')
 )
-
--- name: unsent
-SELECT coalesce(max(id) - min(id), 0) FROM everwatch.outbox
