@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import asyncpg
 
+from everwatch.common.postgres.dialling import FAILURES, Dialler, unavailable
 from everwatch.common.settings import Settings
-from everwatch.common.util.errors import EverwatchError, Unavailable
+from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import cancellable
-from everwatch.common.util.masking import mask
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -25,10 +25,11 @@ else:
 LEASES, LOCKS = 0x45574C45, 0x45574C4F
 LOCK_SCHEMA, LOCK_ORDERS, LOCK_OUTBOX, LOCK_ANNOUNCE = range(4)
 
-CONNECT_TIMEOUT = 3.0
 # For most calls, and for those whose work grows with the fleet.
 DEADLINE, LONG = 30.0, 300.0
 
+# Our idle sessions are in use: they wait in a pool, or hold a lease.
+_SESSION = "SET idle_session_timeout = 0; SET jit = off; "
 # Batches join an array to an index. A plan that was cached while the table was small would scan
 # it whole instead, and tables here grow a thousandfold between two runs of ANALYZE.
 _INDEX_PLANS = (
@@ -37,7 +38,6 @@ _INDEX_PLANS = (
 )
 # Data, integrity and syntax errors: repeating the call cannot help.
 _OUR_FAULT = ("21", "22", "23", "42")
-_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 _LOG = """logged AS (
     INSERT INTO everwatch.history (observer, n, event, status, reason, service, epoch, attempt)
@@ -71,8 +71,8 @@ class Database:
     """A pool. `scans` suits statements that read much of a table, the default suits batches."""
 
     def __init__(self, settings: Settings, role: str, *, size: int, scans: bool = False) -> None:
-        self._url = settings.database_url.get_secret_value()
-        self._role, self._size, self._scans = role, size, scans
+        self._dialler = Dialler(settings.database_url.get_secret_value(), role)
+        self._size, self._scans = size, scans
         # A frozen client must not keep its locks for longer than it keeps its observers.
         idle = round(settings.term * 1000)
         self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle}"
@@ -80,50 +80,31 @@ class Database:
         self._deadlines: set[asyncio.Timeout] = set()
         self.down: str | None = None
         self.failures = 0
-        self.pooled = self._reached = False
+        self.pooled = self.reached = False
 
     async def connect(self, *, tuned: bool = True) -> Connection:
         """A connection outside the pool."""
-        try:
-            async with _within(CONNECT_TIMEOUT):
-                connection = await self._open(tuned)
-                self._reached = True
-                return connection
-        except OSError as error:
-            # First, since a refused certificate is a ValueError too.
-            raise unavailable(error) from None
-        except (ValueError, asyncpg.ClientConfigurationError) as error:
-            if self._reached:
-                # The URL has worked, so a file that it names has changed and may change back.
-                raise unavailable(error) from None
-            # Its message may quote a password that broke the URL.
-            raise EverwatchError(
-                f"EVERWATCH_DATABASE_URL is not a valid URL ({type(error).__name__}); "
-                "check its options, and percent-encode the password"
-            ) from None
-        except _FAILURES as error:
-            raise unavailable(error) from None
-
-    async def _open(self, tuned: bool) -> Connection:
-        connection: Connection = await asyncpg.connect(
-            self._url,
-            server_settings={"application_name": f"everwatch {self._role}"},
-            statement_cache_size=0 if self.pooled else 200,
-            max_cached_statement_lifetime=0,
+        connection = await self._dialler.dial(
+            statement_cache_size=0 if self.pooled else 200, max_cached_statement_lifetime=0
         )
+        self.reached, known = True, self.pooled
         try:
-            # A pooler invents the process id that it gives to its clients.
-            pid = await connection.execute(f"SELECT WHERE pg_backend_pid() = {_pid(connection)}")
-            if pid == "SELECT 0" and not self.pooled:
-                self.pooled = True
-                connection.terminate()
-                return await self._open(tuned)
-            if tuned and not self.pooled:
-                await connection.execute("SET jit = off; " + ("" if self._scans else _INDEX_PLANS))
-        except BaseException:
+            async with _within(self._dialler.timeout):
+                await self._prepare(connection, tuned)
+        except BaseException as error:
             connection.terminate()
-            raise
+            raise unavailable(error) if isinstance(error, FAILURES) else error from None
+        if self.pooled and not known:
+            connection.terminate()
+            return await self.connect(tuned=tuned)
         return connection
+
+    async def _prepare(self, connection: Connection, tuned: bool) -> None:
+        # A pooler invents the process id that it gives to its clients.
+        pid = await connection.execute(f"SELECT WHERE pg_backend_pid() = {_pid(connection)}")
+        self.pooled |= pid == "SELECT 0"
+        if tuned and not self.pooled:
+            await connection.execute(_SESSION + ("" if self._scans else _INDEX_PLANS))
 
     @asynccontextmanager
     async def connection(self, deadline: float = DEADLINE) -> AsyncIterator[Connection]:
@@ -138,7 +119,7 @@ class Database:
                     held = await pool.acquire()
                     try:
                         yield cast(Connection, held)
-                    except (asyncio.CancelledError, *_FAILURES):
+                    except (asyncio.CancelledError, *FAILURES):
                         # Releasing would wait for a server that may never answer.
                         _terminate(held)
                         raise
@@ -146,7 +127,7 @@ class Database:
                         await pool.release(held)
                 finally:
                     self._deadlines.discard(timeout)
-        except _FAILURES as error:
+        except FAILURES as error:
             if str(getattr(error, "sqlstate", "")).startswith(_OUR_FAULT):
                 raise
             self.failures += 1
@@ -162,7 +143,7 @@ class Database:
             await connection.execute(self._begin + locking)
             try:
                 yield connection
-            except _FAILURES:
+            except FAILURES:
                 raise
             except Exception:
                 await connection.execute("ROLLBACK")
@@ -214,10 +195,6 @@ def _terminate(held: Any) -> None:
         held.terminate()
 
 
-def unavailable(error: BaseException) -> Unavailable:
-    return Unavailable(mask(f"Postgres is unreachable ({str(error) or 'no answer in time'})"))
-
-
 class OwnConnection:
     """One connection of its own, for a caller to whom its end means something."""
 
@@ -229,5 +206,5 @@ class OwnConnection:
         try:
             async with _within(self._deadline):
                 return await self.connection.fetch(statement, *arguments)
-        except _FAILURES as error:
+        except FAILURES as error:
             raise unavailable(error) from None

@@ -7,7 +7,7 @@ from typing import Any
 import asyncpg
 
 from everwatch.common.postgres.database import LOCK_SCHEMA, LOCKS, Database
-from everwatch.common.util.errors import EverwatchError, Unavailable
+from everwatch.common.util.errors import EverwatchError, Misconfigured, Unavailable
 from everwatch.common.util.loops import persist
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -16,7 +16,10 @@ REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("vers
 
 async def ensure(database: Database) -> None:
     """Wait for Postgres, however long it takes, and migrate it if it is behind."""
-    await persist("preparing the database", lambda: _ensure(database), only=Unavailable)
+    fatal = () if database.reached else Misconfigured
+    await persist(
+        "preparing the database", lambda: _ensure(database), only=Unavailable, unless=fatal
+    )
 
 
 async def _ensure(database: Database) -> None:

@@ -12,6 +12,10 @@ class Unavailable(EverwatchError):
     """A server did not answer. The call may or may not have taken effect; repeat it."""
 
 
+class Misconfigured(Unavailable):
+    """Our settings do not suit a server. That is fatal, unless they have worked before."""
+
+
 class RowLocked(EverwatchError):
     """Someone else holds an observer's row. Nothing was changed; repeat the call."""
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.errors import EverwatchError, Misconfigured
 from everwatch.common.util.masking import mask
 
 _CONTROLS = {c: f"\\x{c:02x}" for c in (*range(32), *range(127, 160)) if c not in (9, 10)}
@@ -60,11 +60,15 @@ class Outage:
     def __init__(self, what: str) -> None:
         self._what = what
         self._logged_at: float | None = None
+        self._explained = False
 
     def failed(self, error: BaseException) -> None:
         now = time.monotonic()
         earlier, last = self._warned.get(self._what, (-math.inf, -math.inf))
-        if now - (self._logged_at or earlier) > self.REMIND_AFTER:
+        # An outage that turns out to need a change of settings says so at once.
+        news = isinstance(error, Misconfigured) and not self._explained
+        if news or now - (self._logged_at or earlier) > self.REMIND_AFTER:
+            self._explained |= news
             self._logged_at, self._warned[self._what] = now, (last, now)
             unexpected = None if isinstance(error, EverwatchError) else error
             log = logging.getLogger("everwatch")
@@ -72,5 +76,5 @@ class Outage:
 
     def over(self) -> None:
         if self._logged_at is not None:
-            self._logged_at = None
+            self._logged_at, self._explained = None, False
             logging.getLogger("everwatch").info("%s: recovered", self._what)
