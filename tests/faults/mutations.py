@@ -46,7 +46,7 @@ MUTATIONS = (
     ),
     Mutation(
         "the epoch check on commits",
-        "observer_service/supervisor/requests/commits.sql",
+        "common/postgres/observers.sql",
         # The caller also compares the returned epoch with the copy's own.
         f" AND o.epoch = u.epoch{FENCE} o.epoch",
         f"{FENCE} u.epoch",
@@ -54,14 +54,14 @@ MUTATIONS = (
     ),
     Mutation(
         "the epoch check on orders",
-        "observer_service/reconciler.py",
+        "observer_service/supervisor/ownership/slots.py",
         " and slot.epoch <= epoch",
         "",
         "faults/test_orders.py::test_old_messages_in_any_order_change_nothing",
     ),
     Mutation(
         "the ticket check",
-        "observer_service/supervisor/ownership/claims.sql",
+        "common/postgres/observers.sql",
         "o.owner IS NULL AND o.ticket = u.ticket",
         "o.owner IS NULL",
         "faults/test_orders.py::test_a_stale_start_message_takes_no_slot",

@@ -13,7 +13,7 @@ from everwatch.common.fleet.outbox import Relay
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.model.placement import Member
-from everwatch.common.postgres import replan, succession
+from everwatch.common.postgres import observers, replan, succession
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.rabbitmq.publisher import Publisher
@@ -112,5 +112,5 @@ class Upkeep:
                 target.load += 1
                 directed.append((id, new_ticket(), target.id))
         for chunk in chunks(sorted(directed), CHUNK):
-            issued = await self._database.fetch(SQL["issue"], *columns(chunk, 3))
+            issued = await self._database.fetch(observers.SQL["issue"], *columns(chunk, 3))
             self._publisher.dispatch(Dispatch([Ticket(*row) for row in issued]))

@@ -37,15 +37,6 @@ SELECT id, kind FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND kind = ANY($2)
   AND follows IS NULL
 
--- name: issue
-UPDATE everwatch.observers o SET ticket = u.ticket, target = u.target
-FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
-WHERE o.id = free.id
-  AND (o.owner, o.status, o.ticket) IS NOT DISTINCT FROM (NULL, 'created', NULL)
-RETURNING o.id, o.ticket, o.pool, o.target
-
 -- name: members
 -- The services of a pool that take work, each with the load that it has or is about to have.
 SELECT id, name, pool, kinds, capacity,

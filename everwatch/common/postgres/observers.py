@@ -1,4 +1,7 @@
-"""Lock observers' rows, let the lifecycle decide, store what changed."""
+"""Every write to `observers`: lock rows, let the lifecycle decide, store what changed.
+
+The writes that decide in SQL alone, such as the claim and the fence, are taken from `SQL` here.
+"""
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -13,7 +16,8 @@ from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import chunks
 
-SQL = statements(__file__)
+_SQL = statements(__file__)
+SQL = {name: text.replace("{claimed}", _SQL["claimed"]) for name, text in _SQL.items()}
 
 # Rows a statement: few enough that encoding them does not hold up the loop.
 CHUNK = 2500

@@ -35,3 +35,166 @@ SELECT id, changes FROM changed WHERE changes > $20
 -- name: trim
 DELETE FROM everwatch.history h USING unnest($1::bigint[], $2::bigint[]) u(id, n)
 WHERE h.observer = u.id AND h.n <= u.n - $3
+
+-- name: claim
+-- Takes rows by their tickets, or restarts rows that we own at a known epoch. Repeating it
+-- changes nothing more, and `inspect` then finds what the first try did. One that must wait for a
+-- runner to start is not `processing` until that runner says so.
+WITH me AS (
+    SELECT id, name, pool, kinds FROM everwatch.services
+    WHERE id = $1 AND live_name IS NOT NULL FOR KEY SHARE
+), changed AS (
+    UPDATE everwatch.observers o
+    SET owner = me.id, last_owner = me.id, service = me.name, epoch = o.epoch + 1, seq = 0,
+        commit_seq = 0, ordered = false, isolated = o.isolated OR u.isolate,
+        target = CASE WHEN o.owner IS NOT NULL THEN o.target END,
+        claimed_at = now(), changed_at = now(), changes = o.changes + 1,
+        event = CASE WHEN o.last_owner <> me.id THEN 'moved' ELSE 'started' END,
+        (status, reason) = (
+            SELECT
+                CASE WHEN o.due_at > now() THEN 'retrying'
+                     WHEN budget IS NOT NULL OR cold THEN 'created' ELSE 'processing' END,
+                CASE WHEN o.due_at > now() AND o.attempt = 0
+                         THEN 'backing off: ' || o.burials || ' services in a row died under it'
+                     WHEN o.due_at > now()
+                         THEN 'backing off after ' || o.attempt || ' failures; see its last error'
+                     WHEN budget IS NOT NULL THEN 'waiting for budget ' || budget
+                     WHEN cold THEN concat('waiting for its runner to start', ': ' || u.note)
+                     ELSE 'running' END
+            FROM (
+                SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
+                    NOT $8 OR o.isolated OR u.note IS NOT NULL OR coalesce(
+                        o.spec ->> 'isolation' = 'process', o.kind = ANY($9::text[])
+                    ) AS cold
+                OFFSET 0
+            ) waits
+        )
+    FROM me, unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bool[])
+        u(id, ticket, epoch, note, isolate), LATERAL (
+            SELECT id FROM everwatch.observers
+            WHERE id = u.id AND (owner IS NULL OR u.epoch IS NOT NULL) FOR NO KEY UPDATE SKIP LOCKED
+        ) free
+    WHERE o.id = free.id AND o.wanted = 'run' AND o.ending IS NULL AND o.kind = ANY(me.kinds)
+      AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
+               ELSE o.owner = me.id AND o.epoch = u.epoch END
+      AND o.pool IS NOT DISTINCT FROM me.pool
+    RETURNING o.*
+), {log}
+SELECT {claimed} FROM changed
+
+-- name: claimed
+id, epoch, name, kind, spec::text, attempt,
+coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing',
+CASE WHEN epoch = trace_epoch + 1 THEN trace END, isolated, stateful
+
+-- name: inspect
+SELECT owner, ticket, ordered, {claimed} FROM everwatch.observers WHERE id = ANY($1::bigint[])
+
+-- name: void
+-- The message is about to be dropped. Whoever next frees or places the row issues a new ticket.
+-- A locked row keeps its ticket, which is then like one whose message was lost.
+UPDATE everwatch.observers o
+SET ticket = NULL, target = CASE WHEN o.owner IS NOT NULL THEN o.target END
+FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.ticket = u.ticket
+RETURNING o.id
+
+-- name: reissue
+UPDATE everwatch.observers o SET ticket = u.ticket
+FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) u(id, epoch, ticket), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
+RETURNING o.id, o.ticket
+
+-- name: call_off
+-- Moves to a service that no longer takes work.
+UPDATE everwatch.observers SET target = NULL WHERE id = ANY (ARRAY(
+    SELECT id FROM everwatch.observers
+    WHERE target IS NOT NULL AND owner IS NOT DISTINCT FROM $1 AND target <> ALL($2::bigint[])
+    FOR UPDATE SKIP LOCKED
+))
+
+-- name: fence
+-- Locks the rows of the copies that are still current, notes the number of each one's last entry,
+-- and returns the number up to which they were stored before.
+UPDATE everwatch.observers o
+SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful
+FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, number, stateful),
+LATERAL (
+    SELECT id, commit_seq FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
+RETURNING o.id, o.epoch, free.commit_seq
+
+-- name: tried
+-- After an order the count is the order's to set.
+UPDATE everwatch.observers o
+SET attempt = u.attempt, due_at = to_timestamp(date_part('epoch', now()) + u.wait),
+    error = coalesce(u.error, o.error)
+FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[]) u(id, attempt, wait, error)
+WHERE o.id = u.id AND NOT o.ordered
+
+-- name: issue
+UPDATE everwatch.observers o SET ticket = u.ticket, target = u.target
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id
+  AND (o.owner, o.status, o.ticket) IS NOT DISTINCT FROM (NULL, 'created', NULL)
+RETURNING o.id, o.ticket, o.pool, o.target
+
+-- name: create
+-- A name's epochs go on from those of its earlier holders, purged ones included.
+WITH changed AS (
+    INSERT INTO everwatch.observers
+        (name, kind, pool, spec, labels, follows, ticket, status, reason, event, epoch, trace,
+         trace_epoch)
+    SELECT u.name, u.kind, u.pool, u.spec::json, u.labels::jsonb, u.follows,
+           CASE WHEN u.follows IS NULL THEN u.ticket END, 'created',
+           CASE WHEN u.follows IS NULL THEN $8 ELSE $9 END,
+           'created', e.epoch, $10::text, CASE WHEN $10 IS NOT NULL THEN e.epoch END
+    FROM unnest(
+        $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bigint[]
+    ) u(name, kind, pool, spec, labels, ticket, follows),
+    LATERAL (
+        SELECT greatest(max(o.epoch), (SELECT epoch_floor FROM everwatch.fleet WHERE id = 1)) AS epoch
+        FROM everwatch.observers o WHERE o.name = u.name
+    ) e
+    RETURNING id, changes, event, status, reason, service, epoch, attempt, name, pool
+), {log}, counted AS (
+    INSERT INTO everwatch.pools AS p SELECT pool, count(*) FROM changed GROUP BY pool
+    ON CONFLICT (name) DO UPDATE SET demand = p.demand + excluded.demand
+)
+SELECT array_agg(name), array_agg(id), array_agg(epoch), now() FROM changed
+
+-- name: edit
+-- A relabel is no order to the service, but a rollout must still see that someone was here.
+UPDATE everwatch.observers o
+SET pool = u.pool, spec = u.spec::json, labels = u.labels::jsonb,
+    generation = o.generation + u.relabel::int
+FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::bool[])
+    u(id, pool, spec, labels, relabel)
+WHERE o.id = u.id
+
+-- name: trace
+UPDATE everwatch.observers SET trace = $2, trace_epoch = epoch WHERE id = ANY($1::bigint[])
+
+-- name: purge
+WITH gone AS (
+    DELETE FROM everwatch.observers WHERE id = ANY (ARRAY(
+        SELECT id FROM everwatch.observers WHERE id = ANY($1::bigint[]) FOR UPDATE SKIP LOCKED
+    )) RETURNING epoch
+)
+UPDATE everwatch.fleet SET epoch_floor = greatest(epoch_floor, (SELECT max(epoch) FROM gone))
+WHERE id = 1
+
+-- name: inherit
+-- The last error, the events that waited or were parked, and the ids by which a repeat is known.
+WITH told AS (
+    UPDATE everwatch.observers SET error = (SELECT error FROM everwatch.observers WHERE id = $2)
+    WHERE id = $1
+)
+UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2 AND topic <> 'everwatch.deadline'

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from typing import NoReturn
 
+from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.settings import Settings
 from everwatch.common.util.loops import Bell, repeat
@@ -34,7 +35,7 @@ async def sweep(database: Database, settings: Settings) -> None:
         ids = [id for (id,) in found]
         for table in _OF_AN_OBSERVER:
             await _delete(database, table, "observer = ANY($1::bigint[])", ids)
-        await database.fetch(SQL["purge"], ids)
+        await database.fetch(observers.SQL["purge"], ids)
     for table in _AGED:
         await _delete(database, table, SQL[table], settings.retention)
     await _delete(database, "inbox", SQL["inbox"], settings.inbox_retention)

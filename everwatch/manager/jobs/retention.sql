@@ -58,15 +58,6 @@ WHERE grave > 0 AND changed_at < least(now() - make_interval(secs => $1), (
 ))
 ORDER BY changed_at LIMIT $2 FOR UPDATE SKIP LOCKED
 
--- name: purge
-WITH gone AS (
-    DELETE FROM everwatch.observers WHERE id = ANY (ARRAY(
-        SELECT id FROM everwatch.observers WHERE id = ANY($1::bigint[]) FOR UPDATE SKIP LOCKED
-    )) RETURNING epoch
-)
-UPDATE everwatch.fleet SET epoch_floor = greatest(epoch_floor, (SELECT max(epoch) FROM gone))
-WHERE id = 1
-
 -- name: kinds
 -- The records of services and observers are themselves kept for the retention.
 DELETE FROM everwatch.kinds k

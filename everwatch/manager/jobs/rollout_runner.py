@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from everwatch.common.postgres import succession
+from everwatch.common.postgres import observers, succession
 from everwatch.common.postgres.database import columns, statements
 from everwatch.common.util.errors import EverwatchError, Unavailable
 from everwatch.common.util.logs import Outage
@@ -188,7 +188,7 @@ class _Move:
         """Make new observers what the pruned ones were, given each one's step."""
         heirs = {id: record["observer"] for id, record in records.items()}
         await succession.restore(self._db, heirs)
-        await self._db.executemany(SQL["inherit"], heirs.items())
+        await self._db.executemany(observers.SQL["inherit"], heirs.items())
         # Read now, since one may have ended by itself while it was being pruned.
         endings = await self._db.fetch(SQL["endings"], *columns(heirs.items(), 2))
         await self._end_again({each["heir"]: each for each in endings})

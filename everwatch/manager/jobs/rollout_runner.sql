@@ -70,11 +70,3 @@ SET state = 'applied', observer = excluded.observer, paused = excluded.paused,
 -- name: endings
 SELECT u.heir, o.ending, o.ending_reason
 FROM unnest($1::bigint[], $2::bigint[]) u(heir, id) JOIN everwatch.observers o ON o.id = u.id
-
--- name: inherit
--- The last error, the events that waited or were parked, and the ids by which a repeat is known.
-WITH told AS (
-    UPDATE everwatch.observers SET error = (SELECT error FROM everwatch.observers WHERE id = $2)
-    WHERE id = $1
-)
-UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2 AND topic <> 'everwatch.deadline'

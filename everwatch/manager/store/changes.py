@@ -61,7 +61,9 @@ class Changes:
             ]
             reasons = lifecycle.WAITING, lifecycle.FOLLOWING
             arguments = (*columns(values, 7), *reasons, spans.current.get())
-            names, ids, epochs, at = (await self.connection.fetch(SQL["create"], *arguments))[0]
+            names, ids, epochs, at = (
+                await self.connection.fetch(observers.SQL["create"], *arguments)
+            )[0]
             found = dict(zip(names, zip(ids, epochs, strict=True), strict=True))
             listening = []
             for draft, (*_, ticket, follows) in zip(chunk, values, strict=True):
@@ -99,7 +101,7 @@ class Changes:
             if step.action != "prune"
         ]
         if edits:
-            await self.connection.execute(SQL["edit"], *columns(edits, 5))
+            await self.connection.execute(observers.SQL["edit"], *columns(edits, 5))
         verbs: dict[Action, Literal["update", "stop"]] = {"update": "update", "prune": "stop"}
         await self._order(
             [
@@ -134,7 +136,7 @@ class Changes:
             await self.connection.execute(SQL["demand"], list(demand), list(demand.values()))
         if trace := spans.current.get():
             starting = [row.id for row, _ in changes if row.wanted == "run"]
-            await self.connection.execute(SQL["trace"], starting, trace)
+            await self.connection.execute(observers.SQL["trace"], starting, trace)
         return len(changes)
 
     def _subscribes(self, draft: Draft) -> bool:

@@ -17,8 +17,7 @@ from everwatch.observer_service.ipc.wire import Begin
 from everwatch.observer_service.supervisor.ownership.slots import Miss, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
 
-_SQL = statements(__file__)
-SQL = {name: text.replace("{claimed}", _SQL["claimed"]) for name, text in _SQL.items()}
+SQL = statements(__file__)
 
 
 @dataclass
@@ -56,12 +55,17 @@ class Ownership:
         )
         async with self._database.connection() as connection:
             won: list[Any] = await connection.fetch(
-                SQL["claim"], self._me, *columns(asked, 5), self._budgets, warm, self._solo_kinds
+                observers.SQL["claim"],
+                self._me,
+                *columns(asked, 5),
+                self._budgets,
+                warm,
+                self._solo_kinds,
             )
             if len(won) < len(slots):
                 taken = {row[0] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
-                for row in await connection.fetch(SQL["inspect"], list(rest)):
+                for row in await connection.fetch(observers.SQL["inspect"], list(rest)):
                     slot, ours = rest[row["id"]], row["owner"] == self._me
                     if ours and row["epoch"] != slot.epoch and not row["ordered"]:
                         # An earlier try of this claim had landed.
@@ -124,19 +128,19 @@ class Ownership:
 
     async def void(self, slots: Sequence[Slot]) -> None:
         await self._database.fetch(
-            SQL["void"], *columns(sorted((s.id, s.ticket) for s in slots), 2)
+            observers.SQL["void"], *columns(sorted((s.id, s.ticket) for s in slots), 2)
         )
 
     async def reissue(self, slots: Sequence[Slot]) -> list[tuple[int, int]]:
         """Write the slots' tickets to the rows that are still ours."""
         values = columns(sorted((slot.id, slot.epoch, slot.ticket) for slot in slots), 3)
-        return await self._pairs("reissue", *values)
+        return await self._pairs(observers.SQL["reissue"], *values)
 
     async def orders(self) -> list[tuple[int, int]]:
-        return await self._pairs("orders")
+        return await self._pairs(SQL["orders"])
 
     async def owned(self) -> dict[int, int]:
-        return dict(await self._pairs("owned"))
+        return dict(await self._pairs(SQL["owned"]))
 
     async def _pairs(self, statement: str, *arguments: object) -> list[tuple[int, int]]:
-        return [(a, b) for a, b in await self._database.fetch(SQL[statement], self._me, *arguments)]
+        return [(a, b) for a, b in await self._database.fetch(statement, self._me, *arguments)]

@@ -9,6 +9,7 @@ from everwatch.common.fleet import upkeep
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
+from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
@@ -86,7 +87,7 @@ class Handover:
         members = await upkeep.members(self._database, self._settings.pool)
         others = [member for member in members if member.id != self._me]
         ids = [member.id for member in others]
-        await self._database.fetch(SQL["call_off"], self._me, ids)
+        await self._database.fetch(observers.SQL["call_off"], self._me, ids)
         kinds = [k for k in self._kinds if self.draining and any(m.takes(k) for m in others)]
         # A newcomer may take all of ours, or an even share if that is more.
         total = len(self._reconciler.slots) + sum(member.load for member in others)

@@ -4,14 +4,6 @@ SELECT id, kind, target, spec ->> 'budget' FROM everwatch.observers
 WHERE owner = $1 AND NOT ordered AND (kind = ANY($2::text[]) OR target + 0 = ANY($3::bigint[]))
 LIMIT $4
 
--- name: call_off
--- Moves to a service that no longer takes work.
-UPDATE everwatch.observers SET target = NULL WHERE id = ANY (ARRAY(
-    SELECT id FROM everwatch.observers
-    WHERE target IS NOT NULL AND owner IS NOT DISTINCT FROM $1 AND target <> ALL($2::bigint[])
-    FOR UPDATE SKIP LOCKED
-))
-
 -- name: spare
 SELECT id, spare_runners FROM everwatch.services
 WHERE live_name IS NOT NULL AND pool = $1 AND spare_runners > 0

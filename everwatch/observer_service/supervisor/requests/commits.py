@@ -12,7 +12,7 @@ from everwatch.common.fleet import outbox
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import PARK_AFTER
-from everwatch.common.postgres import deadlines
+from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import LONG, Connection, columns, statements
 from everwatch.common.postgres.inboxes import TooWide, in_parts
 from everwatch.common.util.loops import Batcher, chunks_by, persist, repeat
@@ -177,7 +177,7 @@ class Commits:
         stateful = {e.id for e in entries if isinstance(e.message, Commit) and e.message.changes}
         asked = columns(sorted((*copy, n, copy[0] in stateful) for copy, n in last.items()), 4)
         async with self._duties.database.transaction(LONG) as connection:
-            fence = await connection.fetch(SQL["fence"], self._me, *asked)
+            fence = await connection.fetch(observers.SQL["fence"], self._me, *asked)
             before = {(id, epoch): number for id, epoch, number in fence}
             current = [entry for entry in entries if (entry.id, entry.epoch) in before]
             new = [entry for entry in current if entry.number > before[entry.id, entry.epoch]]
@@ -202,7 +202,7 @@ class Commits:
                     failed = (tried.id, tried.in_hand, tried.error, PARK_AFTER)
                     await connection.execute(SQL["event_failed"], *failed)
         if latest:
-            await connection.execute(SQL["tried"], *columns(latest.values(), 4))
+            await connection.execute(observers.SQL["tried"], *columns(latest.values(), 4))
 
 
 async def _write(connection: Connection, commits: list[Commit], most: int | None) -> Dispatch:

@@ -1,15 +1,3 @@
--- name: fence
--- Locks the rows of the copies that are still current, notes the number of each one's last entry,
--- and returns the number up to which they were stored before.
-UPDATE everwatch.observers o
-SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful
-FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, number, stateful),
-LATERAL (
-    SELECT id, commit_seq FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
-WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
-RETURNING o.id, o.epoch, free.commit_seq
-
 -- name: passed_over
 -- Of the rows that the fence left out: how far they are stored, and whether they are still ours,
 -- and so were locked. The lock may even be that of an earlier try, which is yet to commit.
@@ -27,14 +15,6 @@ WITH kept AS (
 )
 UPDATE everwatch.inbox SET state = 'done', done_at = now(), body = '', error = NULL
 WHERE seq = ANY($6::bigint[])
-
--- name: tried
--- After an order the count is the order's to set.
-UPDATE everwatch.observers o
-SET attempt = u.attempt, due_at = to_timestamp(date_part('epoch', now()) + u.wait),
-    error = coalesce(u.error, o.error)
-FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[]) u(id, attempt, wait, error)
-WHERE o.id = u.id AND NOT o.ordered
 
 -- name: event_failed
 UPDATE everwatch.inbox
