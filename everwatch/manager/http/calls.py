@@ -47,7 +47,7 @@ class _Parsed(Request):
         return self.value
 
 
-class Call(APIRoute):
+class Route(APIRoute):
     """A route whose endpoint names its models `query` and `body`."""
 
     limit = MIB
@@ -129,11 +129,11 @@ class Call(APIRoute):
         return b"".join(parts).removeprefix(BOM_UTF8) or b"{}"
 
 
-class BulkCall(Call):
+class BulkRoute(Route):
     limit = 128 * MIB
 
 
-class QuickCall(Call):
+class QuickRoute(Route):
     """Skips FastAPI's solver, which adds a sixth to a create's or a show's processor time.
 
     Measured a call: 1.03 ms against 1.20 for a create, and 0.53 against 0.63 for a show.
@@ -148,7 +148,7 @@ class QuickCall(Call):
         return response
 
 
-def router(call: type[Call] = Call) -> APIRouter:
+def router(call: type[Route] = Route) -> APIRouter:
     return APIRouter(
         route_class=call,
         responses={"default": {"model": Problem, "description": "A refusal"}},

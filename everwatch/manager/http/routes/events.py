@@ -20,7 +20,7 @@ routes = router()
 MOST_UNSENT = 1_000_000
 
 
-class Lines(JSONResponse):
+class JsonLines(JSONResponse):
     media_type = tail.MEDIA_TYPE
 
 
@@ -47,7 +47,7 @@ async def publish(manager: TheManager, body: Publish) -> Any:
     return {"id": id}
 
 
-@routes.get("/v1/events", response_model=Event, response_class=Lines)
+@routes.get("/v1/events", response_model=Event, response_class=JsonLines)
 async def watch(manager: TheManager, query: Annotated[TailQuery, Query()]) -> Response:
     """Events as they are published. Blank lines keep it alive; the first means subscribed."""
     return tail.Tail(manager, query.pattern)

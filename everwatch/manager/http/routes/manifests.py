@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from everwatch.common.api import Applied, Apply, Budget, Manifest, Page, Rollout
 from everwatch.common.model.spec import MAX_ENTRIES, Strict, Text
-from everwatch.manager.http.calls import MAX_ID, MIB, BulkCall, TheManager, router
+from everwatch.manager.http.calls import MAX_ID, MIB, BulkRoute, TheManager, router
 from everwatch.manager.operations import apply
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft, entry_of
@@ -17,7 +17,7 @@ from everwatch.manager.problems import Refusal, decode
 from everwatch.manager.store import budgets, listing, rollouts, selectors
 
 
-class ManifestCall(BulkCall):
+class ManifestRoute(BulkRoute):
     def parse(self, request: Request, data: bytes) -> BaseModel:
         """The entries stay encoded for now: decoding them all at once would hold up the loop."""
         parts = decode(data, dict[str, Raw])
@@ -29,7 +29,7 @@ class ManifestCall(BulkCall):
         return self.validate({key: decode(part) for key, part in parts.items()})
 
 
-routes = router(ManifestCall)
+routes = router(ManifestRoute)
 
 
 class ExportQuery(Strict):

@@ -10,12 +10,12 @@ from starlette.responses import Response
 from everwatch.common.api import Observer, ObserverDetail, Page
 from everwatch.common.model.lifecycle import Status
 from everwatch.common.model.spec import Entry, Strict, Text
-from everwatch.manager.http.calls import MAX_ID, TheManager, reply, router
+from everwatch.manager.http.calls import MAX_ID, QuickRoute, TheManager, reply, router
 from everwatch.manager.operations import apply, views
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import lookup, selectors
 
-routes = router()
+routes = router(QuickRoute)
 
 MAX_KEY = 255
 _KEY = {

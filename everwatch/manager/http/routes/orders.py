@@ -4,13 +4,13 @@ from typing import Any
 
 from everwatch.common.api import Observer, Order, Ordered, Progress, Selection
 from everwatch.common.postgres.database import Connection
-from everwatch.manager.http.calls import BulkCall, TheManager, router
+from everwatch.manager.http.calls import BulkRoute, TheManager, router
 from everwatch.manager.operations import views
 from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import listing, lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector
 
-routes = router(BulkCall)
+routes = router(BulkRoute)
 
 EXAMPLES = 5
 
