@@ -28,23 +28,18 @@ __all__ = [
 
 # Imported on first use: a runner needs no HTTP client, and the CLI no runner.
 _HOMES = {
-    "Client": "cli.client.client",
-    "Context": "observer_service.api.context",
-    "Event": "common.model.events",
-    "EverwatchError": "common.util.errors",
-    "Fatal": "observer_service.api.errors",
-    "Fenced": "observer_service.api.errors",
-    "Refused": "cli.client.client",
-    "RetryAfter": "observer_service.api.errors",
-    "Unfinished": "cli.client.client",
-    "Unreachable": "cli.client.client",
-    "observer": "observer_service.api.kinds",
-    "retry": "observer_service.api.kinds",
+    "cli.client.client": ("Client", "Refused", "Unfinished", "Unreachable"),
+    "common.model.events": ("Event",),
+    "common.util.errors": ("EverwatchError",),
+    "observer_service.api.context": ("Context",),
+    "observer_service.api.errors": ("Fatal", "Fenced", "RetryAfter"),
+    "observer_service.api.kinds": ("observer", "retry"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'everwatch' has no attribute {name!r}")
-        return getattr(import_module(f"everwatch.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"everwatch.{home}"), name)
+        raise AttributeError(f"module 'everwatch' has no attribute {name!r}")

@@ -107,7 +107,7 @@ class Context:
         copy = self._current()
         dumped = dump_changes(changes or {})
         outgoing = [self._envelope(topic, data) for topic, data in events]
-        size = sum(len(v) for v in dumped.values() if v) + sum(len(e.body) for e in outgoing)
+        size = sum(map(len, filter(None, dumped.values()))) + sum([len(e.body) for e in outgoing])
         if size > MAX_COMMIT_BYTES:
             raise ValueError(f"the commit takes {size} bytes; the limit is {MAX_COMMIT_BYTES}")
         growth = copy.state._growth(dumped)

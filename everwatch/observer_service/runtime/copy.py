@@ -4,8 +4,6 @@ A running copy is its user's task and nothing more: no wrapper coroutine and no 
 has `stall_after` or a recent failure. What happens between attempts is a task of its own.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import traceback
@@ -35,7 +33,7 @@ RETURNED = "its function returned"
 # How long an order waits for the broker to take the last events of a copy that has completed.
 LAST_EVENTS_WAIT = 1.0
 
-current: contextvars.ContextVar[Copy | None] = contextvars.ContextVar("observer", default=None)
+current = contextvars.ContextVar["Copy | None"]("observer", default=None)
 masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
 _split_spec = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -55,9 +53,11 @@ class Copy(Caller):
     def __init__(self, supervisor: SupervisorClient, kind: Kind, begin: Begin) -> None:
         spec = _split_spec(begin.spec)
         self.params = bytes(spec.pop("params", b"{}"))
-        options = {key: msgspec.json.decode(value) for key, value in spec.items()}
-        own = kind.run_options_for(Options.model_validate(options)) if options else None
-        Caller.__init__(self, supervisor, kind, begin, own or kind.run_options)
+        run_options = kind.run_options
+        if spec:
+            options = {key: msgspec.json.decode(value) for key, value in spec.items()}
+            run_options = kind.run_options_for(Options.model_validate(options))
+        Caller.__init__(self, supervisor, kind, begin, run_options)
         self.phase: phases.Phase = "new"
         self.task: asyncio.Task[None] | None = None
         self.timer: asyncio.TimerHandle | None = None
@@ -107,10 +107,8 @@ class Copy(Caller):
     def _spawn(self, coroutine: Coroutine[Any, Any, None], step: phases.Step = "rest") -> None:
         self.phase = phases.after(self.phase, step)
         # Not through the loop's factory, which would count it among the observer's children.
-        context = contextvars.copy_context()
-        self.task = asyncio.Task(
-            coroutine, loop=self.supervisor.loop, name=self.name, context=context
-        )
+        loop, context = self.supervisor.loop, contextvars.copy_context()
+        self.task = asyncio.Task(coroutine, loop=loop, name=self.name, context=context)
         self.task.add_done_callback(self._done, context=context)
 
     def _attempt(self, *, announce: bool) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from typing import Literal, TypeVar
 
 from everwatch.common.model.events import Envelope, Event
@@ -100,14 +100,14 @@ class Caller:
             await self.wait(asyncio.shield(self.emitted))
 
     def commit(
-        self, changes: Mapping[str, bytes | None], events: list[Envelope], ack: int | None
+        self, changes: dict[str, bytes | None], events: list[Envelope], ack: int | None
     ) -> asyncio.Future[wire.Answer]:
         def stored(future: asyncio.Future[wire.Answer]) -> None:
             if type(future.result()) is wire.Done:
                 self.state._apply(changes)
 
         number = next(self.supervisor.numbers)
-        commit = wire.Commit(number, self.id, self.epoch, dict(changes), events, ack)
+        commit = wire.Commit(number, self.id, self.epoch, changes, events, ack)
         self.committing = self.supervisor.call(commit)
         self.committing.add_done_callback(stored)
         return self.committing
