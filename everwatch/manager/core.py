@@ -12,6 +12,7 @@ from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
+from everwatch.manager.health import Health
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes
@@ -29,6 +30,7 @@ class Manager:
         self.publisher = self.duties.publisher
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)
+        self.health = Health(self.writes, settings.term)
         self.rollouts = Bell()
         self.ready = False
         self.closing = asyncio.Event()

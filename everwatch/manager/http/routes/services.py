@@ -13,7 +13,7 @@ from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import columns
-from everwatch.common.util.errors import Unavailable, nearest
+from everwatch.common.util.errors import nearest
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
 from everwatch.manager.http.calls import TheManager, router
@@ -22,8 +22,6 @@ from everwatch.manager.store import fleet
 
 routes = router()
 
-HEALTH_DEADLINE = 3.0
-
 
 class ServiceQuery(Strict):
     all: bool = False
@@ -31,12 +29,9 @@ class ServiceQuery(Strict):
 
 @routes.get("/healthz", response_model=dict[str, str], openapi_extra={"security": []})
 async def health(manager: TheManager) -> Any:
-    """200 while Postgres answers. It needs no token, and so does not say why not."""
-    try:
-        async with manager.writes.connection(HEALTH_DEADLINE) as connection:
-            await connection.execute("SELECT")
-    except Unavailable:
-        raise Refusal(503, "Postgres is unreachable") from None
+    """200 while Postgres answers and takes writes. It needs no token."""
+    if problem := await manager.health.problem():
+        raise Refusal(503, problem)
     return {"status": "ok"}
 
 
