@@ -4,6 +4,7 @@ import math
 import os
 import resource
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -15,6 +16,7 @@ BYTES_AN_OBSERVER = 256 * 1024
 SPARE_FILES = 200
 # The supervisor's: the pipe, the side channel, the lifeline and the notice of its exit.
 FILES_A_RUNNER = 4
+_CACHES = ("inactive_file", "active_file", "slab_reclaimable")
 
 
 def _cgroups() -> list[Path]:
@@ -31,17 +33,28 @@ def _limits(name: str) -> list[tuple[Path, list[str]]]:
     ]
 
 
-def _in_use(group: Path) -> int:
-    stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return int((group / "memory.current").read_text()) - int(stat["inactive_file"])
+class Container(NamedTuple):
+    """A control group that limits our memory."""
+
+    folder: Path
+    limit: int
+
+    def held(self) -> int:
+        """The bytes in use, less the caches that the kernel would drop to make room."""
+        words = (self.folder / "memory.stat").read_text().split()
+        stat = dict(zip(words[::2], words[1::2], strict=True))
+        caches = sum(int(stat[name]) for name in _CACHES)
+        return int((self.folder / "memory.current").read_text()) - caches
 
 
 class Resources:
     def __init__(self, settings: ServiceSettings) -> None:
         quotas = [math.ceil(int(quota) / int(period)) for _, (quota, period) in _limits("cpu.max")]
         self.cores = min([len(os.sched_getaffinity(0)), *quotas])
-        self._groups = [(group, int(words[0])) for group, words in _limits("memory.max")]
-        memory = min([psutil.virtual_memory().total, *(limit for _, limit in self._groups)])
+        self.containers = [
+            Container(group, int(words[0])) for group, words in _limits("memory.max")
+        ]
+        memory = min([psutil.virtual_memory().total, *(each.limit for each in self.containers)])
         # Runners inherit it, and each observer may hold a socket.
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
@@ -64,5 +77,5 @@ class Resources:
         return max(1, min(self._memory // 2 // max(1, size), files))
 
     def short_of_memory(self) -> bool:
-        free = [limit - _in_use(group) for group, limit in self._groups]
+        free = [each.limit - each.held() for each in self.containers]
         return min([psutil.virtual_memory().available, *free]) < self._min_free

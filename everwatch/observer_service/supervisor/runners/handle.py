@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, get_args
 
 import msgspec
@@ -157,6 +158,9 @@ class Handle:
             start_new_session=True,
         )
         lifeline.tie(child.pid)
+        with suppress(OSError):
+            # Where the kernel picks one process to kill for memory, it must not be the supervisor.
+            Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
         self.stats = psutil.Process(child.pid)
         return child
 

@@ -21,6 +21,7 @@ from everwatch.observer_service.supervisor.resources import Resources
 from everwatch.observer_service.supervisor.runners import blame
 from everwatch.observer_service.supervisor.runners.blame import Cause
 from everwatch.observer_service.supervisor.runners.handle import Handle
+from everwatch.observer_service.supervisor.runners.memory_guard import MemoryGuard
 from everwatch.observer_service.supervisor.runners.solos import Solos
 
 log = logging.getLogger("everwatch")
@@ -68,12 +69,14 @@ class Runners:
         self._supervisor = psutil.Process()
         self._ticks = 0
         self._closed = False
+        self._guard = MemoryGuard(resources.containers, lambda: list(self._tasks))
         self.kinds: dict[str, KindInfo] = {}
         self.broken: str | None = None
         self.cpu, self.memory = 0.0, 0
 
     async def start(self) -> None:
         """Start the shared runners and learn their kinds, or raise why they cannot start."""
+        self._guard.start()
         for runner in [self._add() for _ in range(self._resources.processes)]:
             hello = await asyncio.shield(runner.hello)
             if hello is None or hello.error:
@@ -192,6 +195,7 @@ class Runners:
 
     async def close(self, *, gently: bool = False) -> None:
         self._closed = True
+        self._guard.close()
         for runner in self._tasks:
             runner.retire() if gently and not runner.observers else runner.kill(Cause("was killed"))
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
