@@ -14,6 +14,7 @@ from everwatch.observer_service.api.calls.supervisor_client import SupervisorCli
 from everwatch.observer_service.builtin.params import Emitting
 from everwatch.observer_service.builtin.web import tls
 from everwatch.testing import Trial
+from tests.harness.certificates import issue
 from tests.observer_service.builtin.servers import serving, socket
 
 
@@ -121,19 +122,16 @@ async def test_a_bad_url_is_not_quoted(site):
 
 
 async def test_certificates_are_checked(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=feed"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *files], check=True, capture_output=True)
+    issue(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(certificate, key)
+    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
     async with serving(context) as site:
         site.reply = socket("1")
         params = {"url": site.url(scheme="wss")}
         async with listen(site, params, expect=ssl.SSLCertVerificationError) as trial:
             await trial.until(lambda: trial.errors)
             assert trial.events == []
-            monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
             tls.cache_clear()
             await trial.until(lambda: trial.events)
     tls.cache_clear()
