@@ -58,7 +58,7 @@ async def passes_the_runner(ctx: Context, params: Late) -> None:
         context.run(ctx.log.warning, "from beyond")
         supervisor.send(wire.Told(*who, "error", "retrying", "from beyond"))
         supervisor.send(wire.Tried(*who, 7, 100.0, "from beyond"))
-        supervisor.send(wire.Stuck(*who, ""))
+        supervisor.send(wire.Stuck(*who, "", "spoken from beyond"))
         answers = await asyncio.gather(
             supervisor.call(wire.Commit(next(supervisor.numbers), *who, {"by": b"0"}, [], None)),
             supervisor.call(wire.Acquire(next(supervisor.numbers), *who, "budget", 1)),
