@@ -198,3 +198,53 @@ WITH told AS (
     WHERE id = $1
 )
 UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2 AND topic <> 'everwatch.deadline'
+
+-- name: replace
+UPDATE everwatch.observers SET grave = -1 WHERE id = ANY($1::bigint[]) AND grave < 1
+RETURNING name, id
+
+-- name: restore
+WITH heirs AS (
+    UPDATE everwatch.observers o SET stateful = true, inherits = o.follows IS NOT DISTINCT FROM u.id
+    FROM unnest($1::bigint[], $2::bigint[]) u(heir, id) WHERE o.id = u.heir
+    RETURNING u.heir, u.id, o.inherits AS later
+)
+INSERT INTO everwatch.state (observer, key, value)
+SELECT h.heir, s.key, s.value FROM heirs h JOIN everwatch.state s ON s.observer = h.id
+WHERE NOT h.later AND NOT starts_with(s.key, $3)
+
+-- name: followers
+SELECT id, follows, inherits FROM everwatch.observers o
+WHERE follows IS NOT NULL AND ($1::bigint[] IS NULL OR follows = ANY($1))
+  AND NOT EXISTS (SELECT FROM everwatch.observers WHERE id = o.follows AND grave < 0)
+FOR UPDATE SKIP LOCKED
+
+-- name: let_go
+UPDATE everwatch.observers o
+SET follows = NULL, ticket = CASE WHEN o.status = 'created' THEN u.ticket END,
+    reason = CASE WHEN o.status = 'created' THEN $3 ELSE o.reason END
+FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket) WHERE o.id = u.id
+RETURNING o.id, o.ticket, o.pool
+
+-- name: edit_state
+WITH edits AS (
+    SELECT * FROM unnest($2::text[], $3::bytea[]) u(key, value)
+), gone AS (
+    DELETE FROM everwatch.state
+    WHERE observer = $1 AND key = ANY (ARRAY(SELECT key FROM edits WHERE value IS NULL))
+), stored AS (
+    INSERT INTO everwatch.state SELECT $1, key, value FROM edits WHERE value IS NOT NULL
+    ON CONFLICT (observer, key) DO UPDATE SET value = excluded.value
+)
+UPDATE everwatch.observers SET stateful = true WHERE id = $1
+
+-- name: would_move
+SELECT (SELECT name FROM everwatch.observers WHERE id = u.id), u.owner, u.target
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, owner, target)
+
+-- name: move
+-- The owner sees the target at its next renewal, and paces the moves.
+UPDATE everwatch.observers o SET target = u.target
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, owner, target)
+WHERE o.id = u.id AND o.owner IS NOT DISTINCT FROM u.owner AND NOT o.ordered
+RETURNING o.name, u.owner, u.target

@@ -5,13 +5,15 @@ it: it takes orders like any other, but gets no ticket until the old copy has go
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from everwatch.common.model import lifecycle
 from everwatch.common.model.dispatch import Ticket, new_ticket
 from everwatch.common.model.events import FAILED_DEADLINE
 from everwatch.common.postgres.database import Connection, columns, statements
 
-SQL = statements(__file__)
+# They write to `observers`, so they are with its other writes. That module imports this one.
+SQL = statements(str(Path(__file__).with_name("observers.py")))
 
 
 async def replace(connection: Connection, ids: Sequence[int]) -> dict[str, int]:
@@ -33,7 +35,7 @@ async def hand_over(connection: Connection, gone: Sequence[int] | None = None) -
 
     The caller's locks are already out of id order, so a row in use is skipped and left to upkeep.
     """
-    free = await connection.fetch(SQL["free"], gone)
+    free = await connection.fetch(SQL["followers"], gone)
     ids, numbers = [id for id, _, _ in free], [new_ticket() for _ in free]
     started = await connection.fetch(SQL["let_go"], ids, numbers, lifecycle.WAITING)
     await restore(connection, {id: follows for id, follows, inherits in free if inherits})

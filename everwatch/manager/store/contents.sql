@@ -1,15 +1,3 @@
--- name: edit_state
-WITH edits AS (
-    SELECT * FROM unnest($2::text[], $3::bytea[]) u(key, value)
-), gone AS (
-    DELETE FROM everwatch.state
-    WHERE observer = $1 AND key = ANY (ARRAY(SELECT key FROM edits WHERE value IS NULL))
-), stored AS (
-    INSERT INTO everwatch.state SELECT $1, key, value FROM edits WHERE value IS NOT NULL
-    ON CONFLICT (observer, key) DO UPDATE SET value = excluded.value
-)
-UPDATE everwatch.observers SET stateful = true WHERE id = $1
-
 -- name: replay
 -- A new `seq` puts it behind whatever the running copy has already read.
 WITH back AS (

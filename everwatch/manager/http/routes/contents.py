@@ -91,7 +91,7 @@ async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
                 said = f"{name!r} is {row.status}, and only a state at rest can be edited"
                 raise Refusal(409, f"{said}; `everwatch pause --wait` it first")
         await connection.execute(
-            contents.SQL["edit_state"], id, list(changes), list(changes.values())
+            observers.SQL["edit_state"], id, list(changes), list(changes.values())
         )
         await deadlines.show(connection, {(id, key): value for key, value in changes.items()})
         [(size,)] = await contents.STATE_SIZE.fetch(connection, observer=id)

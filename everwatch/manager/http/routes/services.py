@@ -95,7 +95,7 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
         for chunk in chunks(sorted(moves), observers.CHUNK):
             if not body.dry_run:
                 await observers.lock_ids(connection, [id for id, _, _ in chunk])
-            statement = fleet.SQL["would_move" if body.dry_run else "move"]
+            statement = observers.SQL["would_move" if body.dry_run else "move"]
             moved += await connection.fetch(statement, *columns(chunk, 3))
         changes.dispatch.renew = bool(moved) and not body.dry_run
     counts = Counter((names[source], names[target]) for _, source, target in moved)
