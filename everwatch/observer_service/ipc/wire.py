@@ -112,6 +112,7 @@ class Tried(Message):
     in_hand: int | None = None
     # Its runner was lost, and with it what was in hand. That counts against the oldest event.
     crashed: bool = False
+    stalled: bool = False
 
     @property
     def blames_event(self) -> bool:

@@ -247,9 +247,8 @@ class Copy(Caller):
         in_hand, crashed = self.inbox.fail() if self.inbox else None, isinstance(error, Crashed)
         if any(isinstance(each, RetryAfter) for each in causes(error)):
             in_hand = None
-        self.supervisor.send(
-            Tried(self.id, self.epoch, self.failures, verdict.delay, detail, in_hand, crashed)
-        )
+        failure = verdict.delay, detail, in_hand, crashed, isinstance(error, Stalled)
+        self.supervisor.send(Tried(self.id, self.epoch, self.failures, *failure))
         if verdict.hold and self.run_options.budget:
             self.supervisor.send(Hold(self.run_options.budget, verdict.hold))
         if verdict.delay is None:
