@@ -295,5 +295,5 @@ class Replayed(Reply):
     count: int
 
 
-class Session(Reply):
+class Access(Reply):
     read_only: bool

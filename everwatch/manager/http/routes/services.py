@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import Query
 from starlette.requests import Request
 
-from everwatch.common.api import Kind, Overview, Page, Rebalance, Rebalanced, Service, Session
+from everwatch.common.api import Access, Kind, Overview, Page, Rebalance, Rebalanced, Service
 from everwatch.common.fleet import upkeep
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
@@ -105,7 +105,7 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     }
 
 
-@routes.get("/v1/session", response_model=Session)
-async def session(request: Request) -> Session:
+@routes.get("/v1/session", response_model=Access)
+async def session(request: Request) -> Access:
     """Which of the two tokens this call carries."""
-    return Session(read_only=request.scope["read_only"])
+    return Access(read_only=request.scope["read_only"])
