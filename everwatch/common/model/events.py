@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from everwatch.common.model.spec import check_json
 
-MAX_VALUE_BYTES = 4 * 2**20
+# With its headers, an event must fit in the 16 MiB that RabbitMQ takes by default.
+MAX_VALUE_BYTES = 15 * 2**20
 MAX_COMMIT_BYTES = 32 * 2**20
 MAX_STATE_BYTES = 256 * 2**20
 MAX_KEY_LENGTH = 500
