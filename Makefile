@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint bench install
+.PHONY: demo test test-slow test-shipped lint bench install
 
 demo: $(READY)
 	exec $(BIN)/everwatch dev --demo $(ARGS)
@@ -13,6 +13,23 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+# TLS and a smoke test on the Python of the image, which comes from conda-forge as the servers do.
+SHIPPED := $(shell sed -n '1s/FROM python:\([0-9.]*\).*/\1/p' Dockerfile)
+SMOKE := tests/observer_service/supervisor/test_tls.py \
+	tests/observer_service/builtin/test_websocket.py \
+	tests/observer_service/runtime/test_offspring.py \
+	tests/observer_service/supervisor/test_core.py::test_each_order_does_what_it_says
+
+test-shipped: build/shipped/.installed
+	build/shipped/bin/pytest $(SMOKE) $(ARGS)
+
+build/shipped/.installed: $(READY) Dockerfile
+	prefix=$$($(BIN)/python -c 'import asyncio; from everwatch.cli.local.install import install; \
+		print(asyncio.run(install("python $(SHIPPED).*")))') && $$prefix/bin/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e . \
+		pytest pytest-asyncio pytest-timeout
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .
