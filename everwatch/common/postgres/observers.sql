@@ -133,8 +133,9 @@ RETURNING o.id, o.epoch, free.commit_seq
 -- After an order the count is the order's to set.
 UPDATE everwatch.observers o
 SET attempt = u.attempt, due_at = to_timestamp(date_part('epoch', now()) + u.wait),
-    error = coalesce(u.error, o.error)
-FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[]) u(id, attempt, wait, error)
+    error = coalesce(u.error, o.error), stalled = u.stalled
+FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[], $5::bool[])
+    u(id, attempt, wait, error, stalled)
 WHERE o.id = u.id AND NOT o.ordered
 
 -- name: issue

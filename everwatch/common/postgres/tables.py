@@ -154,6 +154,8 @@ observers = Table(
     column("attempt", Integer, "0"),
     Column("due_at", Time),
     Column("error", Text),
+    # While `attempt` is above 0: the last failure was a stall.
+    column("stalled", Boolean, "false"),
     column("burials", Integer, "0"),
     column("isolated", Boolean, "false"),
     column("stateful", Boolean, "false"),

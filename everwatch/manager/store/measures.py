@@ -18,7 +18,7 @@ _buried = (o.burials > FREE_BURIALS) & (o.due_at > func.now() - timedelta(minute
 _observers = select(
     *(o.pool, o.status, count.label("count")),
     func.date_part("epoch", func.now() - _since).label("waited"),
-    count.filter(o.attempt > 0, func.left(o.error, 80).like("%.Stalled: %")).label("stalled"),
+    count.filter(o.attempt > 0, o.stalled).label("stalled"),
     count.filter((o.attempt >= LOOPING_FAILURES) | _buried).label("looping"),
 )
 _event = select(t.outbox.c.time).order_by(t.outbox.c.id).limit(1).scalar_subquery()

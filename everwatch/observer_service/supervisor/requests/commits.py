@@ -197,12 +197,12 @@ class Commits:
         for entry in entries:
             if isinstance(tried := entry.message, Tried):
                 wait = None if tried.wait is None else tried.wait - (now - entry.at)
-                latest[tried.id] = (tried.id, tried.attempt, wait, tried.error)
+                latest[tried.id] = (tried.id, tried.attempt, wait, tried.error, tried.stalled)
                 if tried.blames_event and entry.number > before[entry.id, entry.epoch]:
                     failed = (tried.id, tried.in_hand, tried.error, PARK_AFTER)
                     await connection.execute(SQL["event_failed"], *failed)
         if latest:
-            await connection.execute(observers.SQL["tried"], *columns(latest.values(), 4))
+            await connection.execute(observers.SQL["tried"], *columns(latest.values(), 5))
 
 
 async def _write(connection: Connection, commits: list[Commit], most: int | None) -> Dispatch:

@@ -33,11 +33,13 @@ def _orders() -> None:
     for table in ("observers", "rollout_steps"):
         for name in ("ending", "ending_reason"):
             op.add_column(table, sa.Column(name, sa.Text()), schema=SCHEMA)
-    for name in ("rerun", "inherits"):
+    for name in ("rerun", "stalled", "inherits"):
         op.add_column("observers", _required(name, sa.Boolean(), "false"), schema=SCHEMA)
     op.add_column("observers", sa.Column("follows", sa.BigInteger()), schema=SCHEMA)
     # Release 0.1 did not note which order a copy is ending for.
     op.execute("UPDATE everwatch.observers SET rerun = true WHERE ordered")
+    stalled = "attempt > 0 AND left(error, 80) LIKE '%.Stalled: %'"
+    op.execute(f"UPDATE everwatch.observers SET stalled = true WHERE {stalled}")
     for index, column, where in (
         ("observers_following", "follows", "follows IS NOT NULL"),
         ("observers_failing", "id", "(status = 'failed' OR attempt > 0) AND grave = 0"),
