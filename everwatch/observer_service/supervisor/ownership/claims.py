@@ -9,7 +9,7 @@ import msgspec
 from everwatch.common.model import lifecycle
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.lifecycle import Outcome
-from everwatch.common.model.spec import KindInfo
+from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.settings import ServiceSettings
@@ -94,7 +94,7 @@ class Ownership:
 
     def _isolated(self, kind: str, spec: str) -> bool:
         own = msgspec.json.decode(spec).get("isolation") if '"isolation"' in spec else None
-        return (own or self._kinds[kind].options.isolation) == "process"
+        return in_force(own, self._kinds[kind].options.isolation) == "process"
 
     async def release(
         self, ended: Mapping[int, tuple[Slot, Outcome, str]], fates: Mapping[int, Fate]
