@@ -244,9 +244,11 @@ class Reconciler:
         self._fates.pop(slot.id, None)
         if slot.delivery is not None:
             self.start_queue.ack(slot.delivery)
-        self.start_queue.changed.ring()
+        else:
+            self.start_queue.changed.ring()
         self.vacated.ring()
-        self._reconsider(slot.id)
+        if self._behind:
+            self._reconsider(slot.id)
 
     def _reconsider(self, id: int) -> None:
         for start, delivery in self._behind.pop(id, ()):
