@@ -5,7 +5,7 @@ from typing import get_args
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from everwatch.observer_service.supervisor.ownership import slots
 from everwatch.observer_service.supervisor.ownership.slots import Miss, Slot
@@ -40,6 +40,13 @@ class Slots(RuleBasedStateMachine):
     def arrive(self):
         self.slot, self.phase = Slot(1, TICKET, "message"), "claiming"
         self.owned, self.orders = False, [-1]
+
+    @initialize(running=st.booleans())
+    def begin(self, running):
+        """By chance alone, few slots would get as far as a copy."""
+        if running:
+            self.the_claim_wins()
+            self.phase = self.slot.phase
 
     @during("gone")
     @rule()
