@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from everwatch.cli.client.client import Client, Refused, Unfinished, Unreachable
     from everwatch.common.model.events import Event
+    from everwatch.common.model.numbers import exact
     from everwatch.common.util.errors import EverwatchError
     from everwatch.observer_service.api.context import Context
     from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
@@ -22,6 +23,7 @@ __all__ = [
     "RetryAfter",
     "Unfinished",
     "Unreachable",
+    "exact",
     "observer",
     "retry",
 ]
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "cli.client.client": ("Client", "Refused", "Unfinished", "Unreachable"),
     "common.model.events": ("Event",),
+    "common.model.numbers": ("exact",),
     "common.util.errors": ("EverwatchError",),
     "observer_service.api.context": ("Context",),
     "observer_service.api.errors": ("Fatal", "Fenced", "RetryAfter"),

@@ -18,6 +18,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
+from everwatch.common.model import numbers
 from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
 from everwatch.common.model.spec import Spec
 from everwatch.common.model.topics import check_topic, matches
@@ -59,7 +60,7 @@ class Trial:
         **options: Any,
     ) -> None:
         if isinstance(params, BaseModel):
-            params = params.model_dump(mode="json", by_alias=True)
+            params = numbers.fields_of(params, by_alias=True)
         spec = Spec.model_validate({"params": params or {}, **options})
         self._run = run = _Recorded(_kind_of(kind), name, spec, expect)
         run.stored = {k: v for k, v in dump_changes(state or {}).items() if v is not None}
@@ -100,11 +101,11 @@ class Trial:
     @property
     def inbox(self) -> list[Event]:
         """The events that it has not yet acknowledged."""
-        return [event.open() for event in self._run.mailbox.waiting.values()]
+        return [event.open(load_value) for event in self._run.mailbox.waiting.values()]
 
     @property
     def parked(self) -> list[Event]:
-        return [event.open() for event in self._run.mailbox.parked]
+        return [event.open(load_value) for event in self._run.mailbox.parked]
 
     def data(self, pattern: str = "#") -> list[Any]:
         """The data of its events whose topic matches."""
@@ -216,7 +217,7 @@ class _Recorded(Standalone):
 
     def publish(self, events: list[Envelope], *, committed: bool) -> None:
         for event in events:
-            opened = event.open()
+            opened = event.open(load_value)
             self.events.append(opened)
             (self.committed if committed else self.emitted).append(opened)
             for peer in self.peers:

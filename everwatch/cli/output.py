@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from everwatch.common.model import numbers
 from everwatch.common.util.logs import printable
 
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f]")
@@ -62,7 +63,7 @@ def cause(traceback: str | None) -> str | None:
 
 
 def to_json(value: Any, *, indent: bool = False) -> str:
-    data = msgspec.json.encode(value, enc_hook=lambda model: model.model_dump(mode="json"))
+    data = numbers.encode(value)
     text = (msgspec.json.format(data) if indent else data).decode()
     if text.isascii() and "\x7f" not in text:
         return text

@@ -19,6 +19,7 @@ from everwatch.common.model.events import (
     dump_value,
     load_value,
 )
+from everwatch.common.model.numbers import Number, dump, number
 from everwatch.common.util.masking import storable
 from everwatch.flows.machine import TIMEOUT, Machine
 from everwatch.flows.records import Flow, Refusal
@@ -34,6 +35,8 @@ MAX_REFUSALS = 20
 BATCH = 100
 # Seconds until a deadline that has failed once is tried again. Each further failure doubles them.
 FIRST_RETRY = 0.2
+
+_load_flow = msgspec.json.Decoder(Flow, float_hook=number).decode
 
 React = Callable[["Change", Flow], None]
 
@@ -274,7 +277,7 @@ class Change:
             self._flows._react(self, flow)
 
     def _put(self, id: str, flow: Flow | None) -> None:
-        self.set(self._key(id), msgspec.to_builtins(flow))
+        self.set(self._key(id), msgspec.to_builtins(flow, builtin_types=[Number]))
         self._due[id] = flow.due if flow else None
 
     def _key(self, id: str) -> str:
@@ -288,4 +291,8 @@ class Change:
 
 
 def _flow(stored: Any) -> Flow | None:
-    return None if stored is None else msgspec.convert(stored, Flow)
+    try:
+        return None if stored is None else msgspec.convert(stored, Flow)
+    except msgspec.ValidationError:
+        # One of its times may have been edited by hand, and so be a `Number`.
+        return _load_flow(dump(stored))

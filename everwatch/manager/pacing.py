@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from everwatch.common.model import numbers
 from everwatch.common.util.loops import chunks
 
 T = TypeVar("T")
@@ -21,4 +22,4 @@ async def pieces(items: Sequence[T], size: int = PIECE) -> AsyncIterator[Sequenc
 
 def packed(items: list[Any]) -> msgspec.Raw:
     """Some items of a JSON array, already encoded. Give it at least one."""
-    return msgspec.Raw(msgspec.json.encode(items)[1:-1])
+    return msgspec.Raw(numbers.encode(items)[1:-1])

@@ -1,11 +1,13 @@
 """Why a call is refused. No message quotes a value that was sent."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, get_args
 
 import msgspec
 
 from everwatch.common.api import FieldError
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import MAX_DEPTH
 from everwatch.common.util.errors import EverwatchError, nearest
 from everwatch.common.util.masking import storable
@@ -39,9 +41,14 @@ def invalid(errors: Sequence[FieldError], status: int = 422) -> Refusal:
     return Refusal(status, "; ".join(lines), errors[:MAX_ERRORS])
 
 
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape, float_hook=numbers.number)
+
+
 def decode(data: bytes | msgspec.Raw, shape: Any = Any, what: str = "the body") -> Any:
     try:
-        return msgspec.json.decode(data, type=shape)
+        return _decoder(shape).decode(data)
     except RecursionError:
         raise Refusal(422, f"values may be nested {MAX_DEPTH} deep at most") from None
     except msgspec.ValidationError as error:

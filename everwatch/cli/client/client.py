@@ -12,6 +12,7 @@ from everwatch.cli.client import waiting
 from everwatch.cli.client.errors import Refused, Unfinished, Unreachable
 from everwatch.cli.client.transport import PAGE, Transport, segment
 from everwatch.common import api
+from everwatch.common.model import numbers
 from everwatch.common.model.events import Event
 from everwatch.common.model.lifecycle import Verb
 from everwatch.common.model.spec import Entry
@@ -20,6 +21,9 @@ __all__ = ["Client", "Refused", "Unfinished", "Unreachable"]
 
 M = TypeVar("M", bound=BaseModel)
 Entries = Iterable[Entry | Mapping[str, Any]] | api.Manifest | Mapping[str, Any]
+
+_load_state = msgspec.json.Decoder(dict[str, Any], float_hook=numbers.number).decode
+_load_event = msgspec.json.Decoder(Event, float_hook=numbers.number).decode
 
 
 def _given(**fields: Any) -> dict[str, Any]:
@@ -47,7 +51,7 @@ class Client:
         await self._http.close()
 
     async def _call(self, reply: type[M], method: str, path: str, body: Any = None, **q: Any) -> M:
-        return reply.model_validate_json(await self._http.call(method, path, body, **q))
+        return reply.model_validate(numbers.load(await self._http.call(method, path, body, **q)))
 
     async def _all(self, page: type[api.Page[M]], path: str, **query: Any) -> builtins.list[M]:
         items: builtins.list[M] = []
@@ -178,13 +182,13 @@ class Client:
 
     async def state(self, name: str) -> dict[str, Any]:
         data = await self._http.call("GET", f"observers/{segment(name)}/state")
-        return msgspec.json.decode(data, type=dict[str, Any])
+        return _load_state(data)
 
     async def edit_state(self, name: str, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Store keys, or delete them with None, while it is paused, failed or completed."""
         path = f"observers/{segment(name)}/state"
         data = await self._http.call("PATCH", path, {"changes": changes})
-        return msgspec.json.decode(data, type=dict[str, Any])
+        return _load_state(data)
 
     async def inbox(self, name: str, *, parked: bool = False) -> builtins.list[api.InboxItem]:
         path = f"observers/{segment(name)}/inbox"
@@ -249,4 +253,4 @@ class Client:
                     subscribed()
                     subscribed = None
                 if line.strip():
-                    yield msgspec.json.decode(line, type=Event)
+                    yield _load_event(line)

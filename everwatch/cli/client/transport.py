@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncGenerator, Mapping
+from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ import msgspec
 from yarl import URL
 
 from everwatch.cli.client.errors import Refused, Unreachable
+from everwatch.common.model import numbers
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
 
@@ -65,7 +67,7 @@ def segment(name: str) -> str:
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True)
+        return numbers.fields_of(value, exclude_unset=True)
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"a {type(value).__name__} is not a JSON value")
@@ -73,15 +75,11 @@ def _plain(value: Any) -> Any:
 
 def _encode(body: Any) -> bytes:
     try:
-        data = msgspec.json.encode(body, enc_hook=_plain)
-        if b"null" in data:
-            # msgspec writes NaN and infinity as null, which would store another value.
-            import json
-
-            json.dumps(msgspec.to_builtins(body, enc_hook=_plain), allow_nan=False)
+        # msgspec's own JSON would have null for NaN, and text for a `Decimal`.
+        plain = msgspec.to_builtins(body, builtin_types=(Decimal, numbers.Number), enc_hook=_plain)
+        return numbers.dump(plain).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused(f"cannot send this as JSON: {error}") from None
-    return data
 
 
 class Transport:
@@ -126,7 +124,7 @@ class Transport:
         """Every item of a paged reply."""
         found: list[Any] = []
         while True:
-            page = msgspec.json.decode(await self.call("GET", path, **query))
+            page = numbers.load(await self.call("GET", path, **query))
             found += page["items"]
             query["after"] = page.get("next")
             if query["after"] is None:

@@ -5,7 +5,7 @@ from typing import Any
 from typer import BadParameter
 
 from everwatch.cli.manifests.syntax import MAX_NESTING, Malformed, Plain, parse_json, put
-from everwatch.cli.manifests.values import ANYTHING
+from everwatch.cli.manifests.values import carried
 
 
 def assignments(flag: str, pairs: list[str] | None, *, nest: bool = True) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def json_argument(hint: str, text: str) -> Any:
 def json_or_text(text: str) -> Any:
     """Where no schema says, quotes are the way to keep `7` as text."""
     try:
-        return ANYTHING.typed(parse_json(text))
+        return carried(parse_json(text))
     except Malformed:
         return str(text)
 

@@ -25,9 +25,9 @@ async def publish(
     """Publish an event."""
     from everwatch.cli import output as out
     from everwatch.cli.commands.assignments import json_argument
-    from everwatch.cli.manifests.values import ANYTHING
+    from everwatch.cli.manifests.values import carried
 
-    value = ANYTHING.typed(json_argument("JSON", data))
+    value = carried(json_argument("JSON", data))
     async with connect(timeout) as client:
         published = await client.publish(topic, value, id=id)
     if output is o.Format.JSON:

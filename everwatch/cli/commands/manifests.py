@@ -140,7 +140,7 @@ async def export(
 
     async with connect() as client:
         manifest = await client.export(o.selector_of(selector))
-    sections = manifest.model_dump(mode="json", exclude_defaults=True)
+    sections = manifest.model_dump(exclude_defaults=True)
     sections.setdefault("observers", [])
     if output == "json":
         out.write(out.to_json(sections, indent=True) + "\n")

@@ -2,14 +2,14 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from everwatch.cli.manifests.syntax import MAX_FILE_BYTES, Lined, Malformed, Plain, put
+from everwatch.cli.manifests.syntax import MAX_FILE_BYTES, Lined, Malformed, Plain, Regional, put
 from everwatch.cli.manifests.values import fold, natural
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry
 from everwatch.common.util.errors import nearest
 
@@ -19,7 +19,7 @@ _HEADER_WITHIN = 50
 _ASIDE = re.compile(r"#.*|x_.*|(note|comment|remark|description)s?")
 _COLUMN_KEY = re.compile(r"[\w/-]+")
 # A spreadsheet would run these, or read them as a number or a date.
-_RISKY = re.compile(r"[=+@\uff1d\uff0b\uff0d\uff20-]|[\d.,:/-]+(?:[eE]\d+)?$")
+_RISKY = re.compile(r"[=+@\uff1d\uff0b\uff0d\uff20-]|[\d.,:/-]+(?:[eE][-+]?\d+)?$")
 
 Path = tuple[str, ...]
 
@@ -39,13 +39,15 @@ def parse_csv(text: str) -> list[Lined]:
     rows = _rows(text, *found)
     line, header = next(rows)
     columns = _columns(line, header)
+    # Spreadsheets separate with semicolons where the comma is the decimal mark.
+    plain = Regional if found[1] == ";" else Plain
     entries, faults = [], []
     for line, cells in rows:
         filled = [cell for cell in cells if cell.strip()]
         if not filled or cells == header or (len(filled) == 1 and filled[0].startswith("#")):
             continue
         try:
-            if entry := _entry(line, columns, cells):
+            if entry := _entry(line, columns, cells, plain):
                 entries.append(entry)
         except Malformed as error:
             faults.append((line, str(error)))
@@ -96,7 +98,9 @@ def _path(title: str) -> Path:
     return fold(field), *(key.strip() for key in keys)
 
 
-def _entry(line: int, columns: list[tuple[int, Path]], cells: list[str]) -> Lined:
+def _entry(
+    line: int, columns: list[tuple[int, Path]], cells: list[str], plain: type[Plain]
+) -> Lined:
     entry = Lined()
     entry.line = line
     rest = dict(enumerate(cells))
@@ -105,7 +109,7 @@ def _entry(line: int, columns: list[tuple[int, Path]], cells: list[str]) -> Line
         if cell.startswith("'") and _needs_mark(cell[1:]):
             put(entry, path, cell[1:])
         elif cell := cell.strip():
-            put(entry, path, Plain(cell))
+            put(entry, path, plain(cell))
     entry.pop("", None)
     for at, cell in rest.items():
         if cell.strip():
@@ -145,4 +149,4 @@ def _fit_titles(mapping: dict[str, Any]) -> bool:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if _needs_mark(value) else value
-    return json.dumps(value, ensure_ascii=False)
+    return numbers.spell(value, ", ", ": ")

@@ -1,10 +1,10 @@
 """What a manifest would change, for a person to read."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from everwatch.common.api import Applied, Change
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry
 from everwatch.common.util.masking import mask_urls
 
@@ -39,7 +39,7 @@ def _fields(change: Change) -> list[str]:
 def _flat(entry: Entry | None) -> dict[str, str]:
     if entry is None:
         return {}
-    fields = entry.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
+    fields = entry.model_dump(exclude_defaults=True, exclude={"name"})
     return dict(_leaves("", {"kind": entry.kind} | mask_urls(fields)))
 
 
@@ -48,4 +48,4 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, str]]:
         for key, item in value.items():
             yield from _leaves(f"{path}.{key}" if path else key, item)
     else:
-        yield path, json.dumps(value, ensure_ascii=False)
+        yield path, numbers.spell(value, ", ", ": ")

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from everwatch.cli.manifests.reading import Source
-from everwatch.cli.manifests.values import ANYTHING, Shape
-from everwatch.common.api import Kind
+from everwatch.cli.manifests.values import ANYTHING, Doubtful, Shape
+from everwatch.common.api import FieldError, Kind
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry
 from everwatch.common.util.errors import EverwatchError
 
+_MOST_FAULTS = 1000
 _BUDGETS = Shape({"additionalProperties": {"additionalProperties": {"type": "string"}}})
 
 
@@ -29,18 +29,16 @@ class Typist:
     def manifest(self, source: Source) -> dict[str, Any]:
         try:
             return self._manifest(source)
+        except Doubtful as doubt:
+            raise EverwatchError(f"{source.title}: defaults.{doubt}") from None
         except RecursionError:
             raise EverwatchError(f"{source.title}: values are nested too deeply") from None
 
     def _manifest(self, source: Source) -> dict[str, Any]:
         defaults, shared = self._split(source.defaults)
-        entries, shapes = [], []
-        for given in source.observers:
-            entry, params = self._split(given)
-            shapes.append(self._shape(defaults | entry))
-            entries.append(_with_params(entry, shapes[-1], params))
+        entries, shapes = self._entries(source, defaults)
         by_kind = {shape: _with_params({}, shape, shared) for shape in set(shapes)}
-        if len(set(map(msgspec.json.encode, by_kind.values()))) > 1:
+        if len(set(map(numbers.dump, by_kind.values()))) > 1:
             # The kinds read the shared parameters differently, so each entry takes its own copy.
             for entry, shape in zip(entries, shapes, strict=True):
                 own, common = entry.get("params", {}), by_kind[shape]["params"]
@@ -48,8 +46,27 @@ class Typist:
                     entry["params"] = common | own if isinstance(common, dict) else common
         else:
             defaults |= next(iter(by_kind.values()), {})
-        budgets = _BUDGETS.typed(source.budgets)
+        try:
+            budgets = _BUDGETS.typed_at("budgets", source.budgets)
+        except Doubtful as doubt:
+            raise EverwatchError(f"{source.title}: {doubt}") from None
         return {"budgets": budgets, "defaults": defaults, "observers": entries}
+
+    def _entries(
+        self, source: Source, defaults: dict[str, Any]
+    ) -> tuple[list[dict[str, Any]], list[Shape]]:
+        entries, shapes, faults = [], [], []
+        for at, given in enumerate(source.observers):
+            try:
+                entry, params = self._split(given)
+                shapes.append(self._shape(defaults | entry))
+                entries.append(_with_params(entry, shapes[-1], params))
+            except Doubtful as doubt:
+                name, field = str(given.get("name", "")), ".".join(doubt.path)
+                faults.append(FieldError(entry=at, name=name, field=field, message=doubt.message))
+        if faults:
+            raise source.explain(faults[:_MOST_FAULTS])
+        return entries, shapes
 
     def _split(self, given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The typed fields but for `params`, and those as they were written."""
@@ -65,5 +82,5 @@ class Typist:
 
 def _with_params(entry: dict[str, Any], shape: Shape, params: Any) -> dict[str, Any]:
     if params is not None and params != "":
-        entry["params"] = shape.typed(params)
+        entry["params"] = shape.typed_at("params", params)
     return entry

@@ -16,6 +16,12 @@ class Plain(str):
     __slots__ = ()
 
 
+class Regional(Plain):
+    """From a file whose author may write a thousand as `1.000`."""
+
+    __slots__ = ()
+
+
 class Lined(dict[str, Any]):
     """A mapping that knows where it starts."""
 

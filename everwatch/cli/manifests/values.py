@@ -1,26 +1,29 @@
 """Gives values the types that a JSON Schema asks for, whatever they look like.
 
-Nothing is validated here. A value that fits no allowed type stays as written, for the manager to
-refuse; so does `${secret:name}`.
+A value that fits no allowed type stays as written, for the manager to refuse; so does
+`${secret:name}`. Only a number that might be misread is refused here, where its spelling is known.
 """
 
 import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from everwatch.cli.manifests.syntax import Malformed, Plain, parse_json
+from everwatch.cli.manifests.syntax import Malformed, Plain, Regional, parse_json
 from everwatch.cli.manifests.yaml_file import parse_yaml
+from everwatch.common.model import numbers
+from everwatch.common.util.errors import EverwatchError
 
 Schema = dict[str, Any]
 
 # JSON's spelling. Reading `007` or `0xAB` as a number would lose what was written.
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_LOOSE_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,400}\.?[0-9]{0,400}|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-# The mark in `1,234` or `45.000` may separate thousands or decimals, so it is left to be refused.
-_AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_LOOSE_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,400}\.?[0-9]{0,400}|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?")
+# The mark in `1,234` or `45.000` may separate thousands or decimals.
+_AMBIGUOUS = re.compile(r"([-+]?[1-9][0-9]{0,2})([.,])([0-9]{3})")
 _WORDS: dict[str, bool | None] = {"": None, "~": None} | {
     spell(word): value
     for word, value in (("true", True), ("false", False), ("null", None))
@@ -33,10 +36,22 @@ _TYPES = {
     bool: "boolean",
     int: "integer",
     float: "number",
+    numbers.Number: "number",
     str: "string",
     list: "array",
     dict: "object",
 }
+
+
+class Doubtful(EverwatchError):
+    """A number that has lost digits, or that could be read in two ways."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self.path: list[str] = []
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [".".join(self.path), self.message]))
 
 
 def fold(key: str) -> str:
@@ -51,12 +66,21 @@ def natural(text: str) -> Any:
     if match := NUMBER.fullmatch(text):
         if not match.lastindex:
             return int(text)
-        if math.isfinite(number := float(text)):
+        if math.isfinite(number := numbers.number(str(text))):
             return number
     elif text[0] in "[{":
         with suppress(Malformed):
             return parse_json(text)
     return str(text)
+
+
+def carried(value: Any) -> Any:
+    """Parsed JSON that is data, not settings: each number goes on as it is."""
+    if isinstance(value, dict):
+        return {key: carried(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [carried(item) for item in value]
+    return numbers.load(str(value)) if isinstance(value, Plain) else value
 
 
 class Shape:
@@ -110,6 +134,14 @@ class Shape:
             return value.isoformat()
         return self._scalar(Plain(str(value).lower()))
 
+    def typed_at(self, key: str, value: Any) -> Any:
+        """The same, for the value under a key, which an error then names."""
+        try:
+            return self.typed(value)
+        except Doubtful as doubt:
+            doubt.path.insert(0, key)
+            raise
+
     def field(self, key: str) -> tuple[str, "Shape"]:
         """A key as the schema spells it, and the shape of its value."""
         if found := self._fields.get(key):
@@ -128,7 +160,7 @@ class Shape:
             name, shape = (key, self) if self is ANYTHING else self.field(key)
             # Two spellings of one field: keep both, and the unknown one is refused.
             clash = name != key and (name in given or name in mapping)
-            mapping[key if clash else name] = shape.typed(value)
+            mapping[key if clash else name] = shape.typed_at(name, value)
         return mapping
 
     @cached_property
@@ -140,10 +172,17 @@ class Shape:
         return [*(self._inner([item]) for item in first), rest]
 
     def _scalar(self, text: str) -> Any:
-        if type(text) is Plain and not self._text_only:
+        plain = isinstance(text, Plain)
+        if plain or "string" not in self._types:
+            self._refuse_doubtful(text)
+        if plain and not self._text_only:
             value = natural(text)
             if not isinstance(value, str) and _TYPES[type(value)] in self._types:
                 return self.typed(value) if isinstance(value, dict | list) else value
+            # A `Decimal` or a duration takes text too, but not `0,5`.
+            if "," in text and "number" in self._types and "object" not in self._types:
+                with suppress(ValueError):
+                    return _number(text.lower(), whole=False)
         if "string" not in self._types:
             return self._converted(text)
         if self._choices and not any(
@@ -152,12 +191,24 @@ class Shape:
             return self._choices.get(text.lower(), str(text))
         return str(text)
 
+    def _refuse_doubtful(self, text: str) -> None:
+        word, fractions = text.strip(), "number" in self._types
+        if numbers.shortened(word, by_anyone=not fractions):
+            raise Doubtful(f"{word} is {numbers.SHORTENED}")
+        if "integer" in self._types and (match := _AMBIGUOUS.fullmatch(word)):
+            head, mark, tail = match.groups()
+            if mark == "," or not fractions or isinstance(text, Regional):
+                other = f"{head}.{tail}0" if fractions else head if tail == "000" else None
+                fixes = [head + tail, other, "quote it as text" * ("string" in self._types)]
+                said = f"the mark in {word} could separate thousands or decimals"
+                raise Doubtful(f"{said}; write {' or '.join(filter(None, fixes))}")
+
     def _converted(self, text: str) -> Any:
         """Text in a place that takes none."""
         word = text.strip().lower()
-        if "integer" in self._types and (number := _number(word)) is not None:
-            whole = "number" not in self._types and number == int(number)
-            return int(number) if whole else number
+        if "integer" in self._types:
+            with suppress(ValueError):
+                return _number(word, whole="number" not in self._types)
         if "boolean" in self._types and word in _TRUTH:
             return _TRUTH[word]
         if word.startswith(("[", "{")):
@@ -170,13 +221,12 @@ class Shape:
         return str(text)
 
 
-def _number(text: str) -> int | float | None:
-    text = text.replace(",", ".")
-    if _AMBIGUOUS.fullmatch(text) or not _LOOSE_NUMBER.fullmatch(text):
-        return None
-    if text.lstrip("+-").isdigit():
-        return int(text)
-    return number if math.isfinite(number := float(text)) else None
+def _number(text: str, *, whole: bool) -> Any:
+    """Raises `ValueError` if it is none. With `whole`, 5.0 is 5."""
+    if not _LOOSE_NUMBER.fullmatch(text := text.replace(",", ".")):
+        raise ValueError("not a number")
+    digits = numbers.digits_of(value := Decimal(text))
+    return int(value) if whole and value == int(value) else numbers.load(digits)
 
 
 def _types_of(schema: Schema) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from everwatch.cli.manifests.values import NUMBER
+_FLOAT = "tag:yaml.org,2002:float"
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -13,10 +13,16 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
 
-# PyYAML follows YAML 1.1, where `1e3` is text and so needs no quotes.
+def _as_written(dumper: _Dumper, number: float) -> yaml.Node:
+    return dumper.represent_scalar(_FLOAT, repr(number))
+
+
+# PyYAML follows YAML 1.1, where `1e3` and `0,5` are text and so need no quotes.
 _Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(rf"{NUMBER.pattern}\Z"), list("-0123456789")
+    _FLOAT, re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?\Z"), list("+-,.0123456789")
 )
+_Dumper.add_representer(float, _as_written)
+_Dumper.add_multi_representer(float, _as_written)
 
 
 def write_yaml(value: Any) -> str:

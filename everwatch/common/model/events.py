@@ -1,6 +1,6 @@
 """Events and state values: their JSON, and the limits on them."""
 
-import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import check_json
 
 # With its headers, an event must fit in the 16 MiB that RabbitMQ takes by default.
@@ -22,12 +23,17 @@ FAILED_DEADLINE = "failed-deadline/"
 # Of the traceback that is kept with it.
 DEADLINE_ERROR_LENGTH = 4000
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-load_value = msgspec.json.decode
+load_value = numbers.load
+
+
+class _Received:
+    """The JSON that an event came as. It is no field of the event."""
+
+    __slots__ = ("_body",)
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class Event(_Received):
     """An event as an inbox or `tail` gives it."""
 
     id: str
@@ -35,6 +41,12 @@ class Event:
     data: Any
     source: str
     time: datetime
+
+    @property
+    def exact(self) -> Any:
+        """Its data with a `Decimal`, of the very digits that were sent, in place of each float."""
+        body = getattr(self, "_body", None)
+        return numbers.exact(self.data if body is None else numbers.load(body))
 
 
 class Envelope(Struct, array_like=True, gc=False):
@@ -46,15 +58,18 @@ class Envelope(Struct, array_like=True, gc=False):
     source: str
     time: float
 
-    def open(self) -> Event:
+    def open(self, load: Callable[[bytes], Any] = msgspec.json.decode) -> Event:
+        """By default with plain floats, which are quickest and which every library takes."""
         time = datetime.fromtimestamp(self.time, UTC)
-        return Event(self.id, self.topic, load_value(self.body), self.source, time)
+        event = Event(self.id, self.topic, load(self.body), self.source, time)
+        object.__setattr__(event, "_body", self.body)
+        return event
 
 
 def dump_value(value: Any, what: str) -> bytes:
     """The JSON of a state value or of an event's data."""
     try:
-        body = _encode(value).encode()
+        body = numbers.dump(value).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{what} is not JSON: {error}") from None
     if len(body) > MAX_VALUE_BYTES:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from everwatch.common.model.numbers import Number
 from everwatch.common.model.topics import check_pattern
 from everwatch.common.util.units import Duration
 
@@ -40,6 +41,8 @@ def check_json(value: Any, depth: int = 0) -> Any:
             check_json(item, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError("NaN and infinity are not JSON")
+    elif isinstance(value, Number) and len(value.digits.lower().partition("e")[2]) > 5:
+        raise ValueError("a number's exponent is too long")
     return value
 
 

@@ -6,7 +6,6 @@ from functools import wraps
 from typing import Annotated, Any, get_type_hints
 from urllib.parse import urlencode
 
-import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from everwatch.common.api import Problem
+from everwatch.common.model import numbers
 from everwatch.manager import spans
 from everwatch.manager.core import Manager
 from everwatch.manager.http.auth import only_reads
@@ -21,8 +21,6 @@ from everwatch.manager.problems import Refusal, decode, field_errors, invalid
 
 MAX_ID = 2**63 - 1
 MIB = 2**20
-
-_encode = msgspec.json.Encoder(enc_hook=lambda model: model.model_dump(mode="json")).encode
 
 
 async def _manager(request: Request) -> Any:
@@ -34,7 +32,9 @@ TheManager = Annotated[Manager, Depends(_manager)]
 
 def reply(value: Any, status: int = 200) -> Response:
     """A page of 1,000 observers takes 0.2 ms so, and 3 ms through its response model."""
-    return Response(_encode(value), status, {"Cache-Control": "no-store"}, "application/json")
+    return Response(
+        numbers.encode(value), status, {"Cache-Control": "no-store"}, "application/json"
+    )
 
 
 class _Parsed(Request):

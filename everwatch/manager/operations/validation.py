@@ -11,7 +11,7 @@ from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
 from everwatch.common.util.errors import nearest
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
-from everwatch.manager.planning.parameters import bad_references, dotted
+from everwatch.manager.planning.parameters import bad_references, dotted, shortened
 from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 
@@ -105,6 +105,8 @@ class Validation:
             faults = known.checker.faults(entry.params)
             if "${secret" in draft.spec:
                 faults += bad_references(entry.params)
+            if "E+" in draft.spec:
+                faults += shortened(entry.params)
             for path, message in faults:
                 yield dotted(path), message
 

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry, Options
 from everwatch.common.util.masking import MASK, mask_urls
 from everwatch.manager.planning.parameters import Path, strings
@@ -16,7 +18,8 @@ _MAY_HOLD_PASSWORD = re.compile("@|password=", re.IGNORECASE)
 _TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
 MASKED = re.compile(r"://[^\s/?#]*:\*\*\*@|[?&]password=\*\*\*(?![^\s&#])", re.IGNORECASE)
 
-_encode, load = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+load = numbers.load
+_UNROUNDED = Context(prec=MAX_PREC)
 
 
 class Draft(Struct, gc=False):
@@ -30,7 +33,7 @@ class Draft(Struct, gc=False):
 
 
 def dump(value: Any) -> str:
-    return _encode(value).decode()
+    return numbers.encode(value).decode()
 
 
 def draft_of(entry: Entry) -> Draft:
@@ -77,14 +80,19 @@ def fingerprint(draft: Draft) -> str:
 
 
 def _canonical(value: Any) -> bytes:
-    return msgspec.json.encode(_whole_numbers(value), order="sorted")
+    return msgspec.json.encode(_by_value(value), order="sorted")
 
 
-def _whole_numbers(value: Any) -> Any:
+def _by_value(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: _by_value(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
+        return [_by_value(item) for item in value]
+    if isinstance(value, numbers.Number):
+        written, value = Decimal(value.digits), float(value)
+        if written != Decimal(repr(value)):
+            whole = written == written.to_integral_value()
+            return int(written) if whole else msgspec.Raw(str(written.normalize(_UNROUNDED)))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -8,6 +8,7 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 from pydantic import TypeAdapter
 
+from everwatch.common.model import numbers
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.masking import SECRET_NAME, SECRET_REFERENCE
 from everwatch.common.util.units import Duration
@@ -33,6 +34,8 @@ class Checker:
             self._validator = jsonschema_rs.validator_for({})
 
     def faults(self, params: dict[str, Any]) -> list[Fault]:
+        # The validator takes a `Decimal`, and no subclass of float.
+        params = numbers.exact(params) if numbers.holds_digits(params) else params
         try:
             if self._validator.is_valid(params):
                 return []
@@ -97,6 +100,14 @@ def bad_references(params: dict[str, Any]) -> Iterator[Fault]:
         names = SECRET_REFERENCE.findall(text)
         if len(names) < text.count("${secret") or not all(map(SECRET_NAME.fullmatch, names)):
             yield path, _BAD_REFERENCE
+
+
+def shortened(value: Any, path: Path = ()) -> Iterator[Fault]:
+    if isinstance(value, numbers.Number) and numbers.shortened(value.digits):
+        yield path, numbers.SHORTENED
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from shortened(item, (*path, key))
 
 
 def dotted(path: Path) -> str:

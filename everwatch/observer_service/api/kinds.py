@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec, in_force
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.errors import Fatal
@@ -47,6 +48,9 @@ class Kind:
         if self.model is None:
             return ()
         try:
+            if numbers.holds_digits(given := numbers.load(params)):
+                # Pydantic's JSON parser would round them. Lax, since JSON has no dates or tuples.
+                return (self.model.model_validate(given, strict=False),)
             return (self.model.model_validate_json(params),)
         except ValidationError as error:
             # Pydantic's own message quotes the input in part, which masking would not recognise.

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import functools
-import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import msgspec
 from pydantic import Field
 from yarl import URL
 
+from everwatch.common.model import numbers
 from everwatch.common.model.events import MAX_VALUE_BYTES
 from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
 from everwatch.common.util.units import Duration, format_duration
@@ -129,7 +129,7 @@ async def _subscribe(socket: "ClientConnection", given: Message | list[Message] 
 
 
 def _text(message: Message) -> str:
-    return message if isinstance(message, str) else json.dumps(message, separators=(",", ":"))
+    return message if isinstance(message, str) else numbers.dump(message)
 
 
 def _data(ctx: Context, message: str | bytes) -> Any:

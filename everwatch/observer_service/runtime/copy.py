@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from everwatch.common.model import numbers
 from everwatch.common.model.lifecycle import Outcome
 from everwatch.common.model.spec import Options
 from everwatch.common.util import masking, tracing
@@ -115,9 +116,9 @@ class Copy(Caller):
         context, params = Context(self), self.params
         try:
             if b"${secret:" in params:
-                given = msgspec.json.decode(params)
+                given = numbers.load(params)
                 resolved = secrets.resolve(given, self.supervisor.secrets_dir, self.hide)
-                params = msgspec.json.encode(resolved)
+                params = numbers.encode(resolved)
             coroutine = self.kind.function(context, *self.kind.arguments(params))
         except Exception as error:
             self._spawn(self._after(error))

@@ -4,10 +4,14 @@ import asyncio
 import faulthandler
 import json
 import os
+import re
 import sys
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.spec import Spec
@@ -16,6 +20,8 @@ from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import log
 from everwatch.observer_service.runtime import signals
 from everwatch.observer_service.runtime.standalone import STOP_GRACE, Standalone, find_kind
+
+_UNESCAPED = re.compile("[^ -~]+")
 
 
 class _Foreground(Standalone):
@@ -58,9 +64,11 @@ class _Foreground(Standalone):
 
 
 def _line(envelope: Envelope) -> str:
-    event = envelope.open()
-    fields = {"id": event.id, "topic": event.topic, "data": event.data, "source": event.source}
-    return json.dumps(fields | {"time": event.time.isoformat()}) + "\n"
+    """In ASCII, so that users' text never steers the terminal. The data is not decoded."""
+    data, time = msgspec.Raw(envelope.body), datetime.fromtimestamp(envelope.time, UTC)
+    fields = {"id": envelope.id, "topic": envelope.topic, "data": data, "source": envelope.source}
+    line = msgspec.json.format(msgspec.json.encode(fields | {"time": time.isoformat()}), indent=0)
+    return _UNESCAPED.sub(lambda match: json.dumps(match[0])[1:-1], line.decode()) + "\n"
 
 
 def run_foreground(

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from everwatch.common.model import numbers
 from everwatch.common.model.events import PARK_AFTER, Envelope
 from everwatch.common.model.spec import Spec
 from everwatch.common.util.errors import EverwatchError, nearest
@@ -139,7 +140,7 @@ class Standalone:
     def begin(self) -> None:
         """Start a copy under a new epoch."""
         self.epoch += 1
-        spec = self.spec.model_dump_json(exclude_none=True).encode()
+        spec = numbers.dump(numbers.fields_of(self.spec, exclude_none=True)).encode()
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
         self.client, self.fetch = _LocalClient(self), None
