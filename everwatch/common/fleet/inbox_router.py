@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from aiormq.abc import DeliveredMessage
-
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model.events import MAX_VALUE_BYTES, Envelope, load_value
 from everwatch.common.model.messages import MALFORMED
@@ -15,7 +13,7 @@ from everwatch.common.model.spec import check_json
 from everwatch.common.postgres import inboxes
 from everwatch.common.postgres.database import LONG, Database, statements
 from everwatch.common.rabbitmq import topology
-from everwatch.common.rabbitmq.connection import Connection, Link, consume_batches
+from everwatch.common.rabbitmq.connection import Connection, Incoming, Link, consume_batches
 from everwatch.common.rabbitmq.publisher import INSTALLATION, ROUTED, Publisher
 from everwatch.common.util.masking import storable
 
@@ -37,10 +35,9 @@ def binding_keys(patterns: Iterable[str]) -> set[str]:
     }
 
 
-def envelope_of(message: DeliveredMessage) -> Envelope:
+def envelope_of(message: Incoming) -> Envelope:
     """The event in a message from any client. Raises one of `MALFORMED` or `ValueError`."""
-    properties, body = message.header.properties, message.body or b"null"
-    headers = properties.headers or {}
+    headers, body = message.headers, message.body or b"null"
     if len(body) > MAX_VALUE_BYTES:
         raise ValueError(f"an event takes {MAX_VALUE_BYTES} bytes at most")
     load_value(body)
@@ -49,18 +46,17 @@ def envelope_of(message: DeliveredMessage) -> Envelope:
     except (KeyError, ValueError):
         at = math.nan
     return Envelope(
-        id=check_json(properties.message_id or uuid.uuid4().hex),
+        id=check_json(message.message_id or uuid.uuid4().hex),
         topic=check_json(message.routing_key or ""),
         body=body,
-        source=storable(str(headers.get("source") or properties.app_id or "amqp"), 200),
+        source=storable(str(headers.get("source") or message.app_id or "amqp"), 200),
         time=at if 0 < at < 2**35 else time.time(),
     )
 
 
-def is_foreign(message: DeliveredMessage, names: topology.Names) -> bool:
+def is_foreign(message: Incoming, names: topology.Names) -> bool:
     """Whether it is from another installation that has our prefix."""
-    headers = message.header.properties.headers or {}
-    return headers.get(INSTALLATION, names.identity) != names.identity
+    return message.headers.get(INSTALLATION, names.identity) != names.identity
 
 
 class InboxRouter:
@@ -81,16 +77,15 @@ class InboxRouter:
             patterns, recorded = (await connection.fetch(SQL["patterns"]))[0]
             keys = binding_keys(patterns)
             new, old = keys if afresh else keys - {*recorded}, {*recorded} - keys
-            async with broker.guard(4 * self._term):
-                channel = await broker.channel()
+            async with broker.guard(4 * self._term), broker.brief_channel() as channel:
+                inbox = await channel.get_queue(names.inbox, ensure=False)
                 for done, key in enumerate([*new, *old], 1):
-                    change = channel.queue_bind if key in new else channel.queue_unbind
+                    change = inbox.bind if key in new else inbox.unbind
                     for exchange in (names.resend, names.events):
-                        await change(names.inbox, exchange, key)
+                        await change(exchange, key)
                     if done % 25 == 0:
                         # Keeps the transaction from being taken for idle.
                         await connection.execute("SELECT")
-                await channel.close()
             await connection.execute(SQL["record"], list(new), list(old))
 
     async def _consume(self, connection: Connection) -> NoReturn:
@@ -99,12 +94,10 @@ class InboxRouter:
         # A failure drops the connection, so that a process that can reach Postgres takes over.
         await consume_batches(connection, self._names.inbox, self._route, prefetch=1000)
 
-    async def _route(self, batch: list[DeliveredMessage]) -> None:
+    async def _route(self, batch: list[Incoming]) -> None:
         events = []
         for message in batch:
-            if (message.header.properties.headers or {}).get(ROUTED) or is_foreign(
-                message, self._names
-            ):
+            if message.headers.get(ROUTED) or is_foreign(message, self._names):
                 continue
             try:
                 events.append(envelope_of(message))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from aiormq.exceptions import ChannelNotFoundEntity
+from aio_pika.exceptions import ChannelNotFoundEntity
 from yarl import URL
 
 from everwatch.common.postgres import schema
@@ -84,7 +84,7 @@ class Installation:
 
     async def try_broker(self) -> None:
         """Refuse another installation's broker now, if it answers."""
-        connection = Connection(lambda: None)
+        connection = Connection()
         with suppress(Unavailable):
             try:
                 await self.dial(connection, "check")
@@ -100,16 +100,15 @@ class Installation:
                 self._admitted.add(connection.address)
 
     async def _recognise(self, connection: Connection) -> None:
-        loop, address = asyncio.get_running_loop(), connection.address
+        loop, address, term = asyncio.get_running_loop(), connection.address, self.settings.term
         # After a wipe, the processes that were connected put the mark back.
-        patience = loop.time() + self.settings.term
+        patience = loop.time() + term
         while not await self._marked(connection):
-            ((known, connected),) = await self._database.fetch(
-                SQL["brokers"], self.settings.term / 2
-            )
+            ((known, connected),) = await self._database.fetch(SQL["brokers"], term / 2)
             if may_mark(address, known, others_connected=connected):
                 if await self._database.fetch(SQL["add_address"], address, known):
-                    await self._mark(connection)
+                    async with connection.guard(term), connection.brief_channel() as channel:
+                        await channel.declare_exchange(self.names.marker, durable=True)
                     return
             elif loop.time() > patience:
                 raise Mismatch(
@@ -122,19 +121,11 @@ class Installation:
 
     async def _marked(self, connection: Connection) -> bool:
         async with connection.guard(self.settings.term):
-            channel = await connection.channel()
-            try:
-                await channel.exchange_declare(self.names.marker, passive=True)
-            except ChannelNotFoundEntity:
-                return False
-            await channel.close()
-            return True
-
-    async def _mark(self, connection: Connection) -> None:
-        async with connection.guard(self.settings.term):
-            channel = await connection.channel()
-            await channel.exchange_declare(self.names.marker, durable=True)
-            await channel.close()
+            with suppress(ChannelNotFoundEntity):
+                async with connection.brief_channel() as channel:
+                    await channel.get_exchange(self.names.marker)
+                return True
+        return False
 
 
 async def reconfigure(settings: Settings, *, alone: bool = False) -> None:

@@ -1,8 +1,6 @@
 """Connections to RabbitMQ that we reconnect ourselves.
 
 aio-pika's robust connection would subscribe again with its old prefetch, and notices a loss late.
-So it only dials here; the work is done on its underlying aiormq channels, where a whole batch of
-frames can go out in one write.
 """
 
 import asyncio
@@ -10,25 +8,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn, TypeAlias, cast
 
-import aio_pika
-import aiormq
-from aiormq.abc import ChannelFrame, DeliveredMessage
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
-from aiormq.exceptions import AMQPError, ChannelInvalidStateError
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
 from pamqp.exceptions import PAMQPException
 from yarl import URL
 
+from everwatch.common.rabbitmq import driver
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Mismatch, Unavailable
 from everwatch.common.util.logs import Outage
 from everwatch.common.util.loops import Batcher, cancellable, pauses
 from everwatch.common.util.masking import mask
 
-Channel: TypeAlias = aiormq.Channel
+Channel: TypeAlias = driver.Channel
+Incoming: TypeAlias = AbstractIncomingMessage
+# Opens a connection for a role.
+Dial: TypeAlias = Callable[["Connection", str], Awaitable[None]]
 
 CONNECT_TIMEOUT = 5.0
-# Frames read before other work gets a turn, so that a flood of deliveries cannot hide a close.
-FRAMES_A_TURN = 120
 _FAILURES = (
     *(OSError, AMQPError, PAMQPException, ChannelInvalidStateError, RuntimeError),
     # How the library says that the peer hung up during the handshake.
@@ -42,31 +39,16 @@ def heartbeat_for(term: float) -> int:
     return int(term / 2 + 0.1) + 1
 
 
-class _Tap(asyncio.Protocol):
-    """Reports the socket's end in the turn that sees it; the library takes a dozen more."""
+class Connection:
+    """One connection, from its opening to its loss. `heartbeat` replaces `heartbeat_for`."""
 
-    def __init__(self, inner: Any, ended: Callable[[], None]) -> None:
-        self._inner, self._ended = inner, ended
-        for name in ("data_received", "pause_writing", "resume_writing"):
-            setattr(self, name, getattr(inner, name))
-
-    def eof_received(self) -> bool | None:
-        self._ended()
-        return cast(bool | None, self._inner.eof_received())
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._ended()
-        self._inner.connection_lost(exc)
-
-
-class Connection(TransportFactory):
-    """One connection, from its opening to its loss."""
-
-    def __init__(self, on_lost: Callable[[], None]) -> None:
-        self._on_lost = on_lost
+    def __init__(
+        self, on_lost: Callable[[], None] = lambda: None, heartbeat: int | None = None
+    ) -> None:
+        self._on_lost, self._heartbeat = on_lost, heartbeat
         self._loop = asyncio.get_running_loop()
-        self._socket: asyncio.WriteTransport | None = None
-        self._amqp: Any = None
+        self.driver = driver.Driver(self.abort)
+        self._amqp: AbstractConnection | None = None
         self._deadlines: set[asyncio.Timeout] = set()
         self._opened_at = self._loop.time()
         self.address = ""
@@ -76,50 +58,28 @@ class Connection(TransportFactory):
     def age(self) -> float:
         return self._loop.time() - self._opened_at
 
-    async def create(
-        self, url: URL, **options: Any
-    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        reader, writer = await factory.create(url, **options)
-        self._socket = socket = writer.transport
-        socket.set_protocol(_Tap(socket.get_protocol(), self._socket_ended))
-        return reader, writer
-
     async def open(self, settings: Settings, role: str) -> None:
         url = URL(settings.broker_url.get_secret_value()).update_query(
-            heartbeat=heartbeat_for(settings.term), name=f"everwatch {role}"
+            heartbeat=self._heartbeat or heartbeat_for(settings.term), name=f"everwatch {role}"
         )
         self.address = f"{url.host}:{url.port}" if url.port else str(url.host)
-        dialled = aio_pika.Connection(url)
-        dialled.kwargs["transport_factory"] = self
         async with self.guard(CONNECT_TIMEOUT):
-            await dialled.connect()
-        self._dialled = dialled
-        self._amqp = cast(Any, dialled.transport).connection
+            self._amqp = await self.driver.dial(url)
         self._opened_at = self._loop.time()
-        self.watch(self._amqp)
 
-    def watch(self, part: Any) -> None:
-        """Give up the whole connection if this channel closes, or the broker cancels on it."""
+    async def channel(self, *, vital: bool = False, confirms: bool = False) -> Channel:
+        """If a `vital` one closes, or the broker cancels on it, the whole connection is lost."""
+        assert self._amqp
+        channel = await self._amqp.channel(publisher_confirms=confirms)
+        if vital:
+            self.driver.watch(channel)
+        return cast(Channel, channel)
 
-        def closed(closing: asyncio.Future[Any]) -> None:
-            error = None if closing.cancelled() else closing.exception()
-            self.abort(str(error or "") or "closed")
-
-        part.closing.add_done_callback(closed)
-        if isinstance(part, aiormq.Channel):
-            part.on_consumer_cancel_callbacks.add(lambda _: self.abort("a queue was deleted"))
-
-    async def channel(self) -> Channel:
-        channel = self._amqp.channel(publisher_confirms=False, frame_buffer_size=FRAMES_A_TURN)
-        return cast(Channel, await channel)
-
-    async def write(self, frames: bytes, *, wait: bool = False) -> None:
-        """Send marshalled frames. With `wait`, return once the socket has taken most of them."""
-        drained = self._loop.create_future() if wait else None
-        await self._amqp.write_queue.put(ChannelFrame(frames, False, drained))
-        if drained is not None:
-            await drained
+    @asynccontextmanager
+    async def brief_channel(self) -> AsyncIterator[Channel]:
+        """Unlike aio-pika's own block, it does not wait for the broker after a failure."""
+        yield (channel := await self.channel())
+        await channel.close()
 
     @asynccontextmanager
     async def guard(self, deadline: float | None = None) -> AsyncIterator[None]:
@@ -153,22 +113,20 @@ class Connection(TransportFactory):
         self.lost = mask(f"RabbitMQ is unreachable ({why})")
         # First: the owner must stop relying on the connection before the broker sees it go.
         self._on_lost()
-        if self._socket is not None:
-            self._socket.abort()
+        if self.driver.socket is not None:
+            self.driver.socket.abort()
         for timeout in self._deadlines:
             timeout.reschedule(0)
         if self._amqp is not None:
-            _closing.add(task := self._loop.create_task(self._close()))
+            _closing.add(task := self._loop.create_task(_close(self._amqp)))
             task.add_done_callback(_closing.discard)
 
-    def _socket_ended(self) -> None:
-        # While dialling, the library's own error says more, such as a refused password.
-        if self._amqp is not None:
-            self.abort("connection closed")
 
-    async def _close(self) -> None:
-        with suppress(Exception, asyncio.CancelledError):
-            await self._dialled.close()
+async def _close(connection: AbstractConnection) -> None:
+    with suppress(Exception, asyncio.CancelledError):
+        # Cancelled halfway, as when the loop shuts down, the library would wait for ever.
+        async with asyncio.timeout(1):
+            await connection.close()
 
 
 class Link:
@@ -176,12 +134,14 @@ class Link:
 
     def __init__(
         self,
-        dial: Callable[[Connection, str], Awaitable[None]],
+        dial: Dial,
         role: str,
         use: Callable[[Connection], Awaitable[object]] | None = None,
         on_lost: Callable[[], None] = lambda: None,
+        heartbeat: int | None = None,
     ) -> None:
-        self._dial, self._role, self._use, self._on_lost = dial, role, use, on_lost
+        self._dial, self._role, self._use = dial, role, use
+        self._on_lost, self._heartbeat = on_lost, heartbeat
         self._connection: Connection | None = None
 
     @property
@@ -193,7 +153,7 @@ class Link:
     async def run(self) -> NoReturn:
         outage, waits = Outage(f"the {self._role} connection"), pauses()
         while True:
-            connection = Connection(self._on_lost)
+            connection = Connection(self._on_lost, self._heartbeat)
             # Only a connection that lasts counts as a recovery.
             stable = asyncio.get_running_loop().call_later(CONNECT_TIMEOUT + 1, outage.over)
             try:
@@ -218,22 +178,17 @@ class Link:
 async def consume_batches(
     connection: Connection,
     queue: str,
-    handle: Callable[[list[DeliveredMessage]], Awaitable[object]],
+    handle: Callable[[list[Incoming]], Awaitable[object]],
     prefetch: int,
 ) -> NoReturn:
     """Acknowledge each batch once it is handled. An error leaves it for the next consumer."""
-    channel = await connection.channel()
-    connection.watch(channel)
+    channel = await connection.channel(vital=True)
 
-    async def settle(batch: list[DeliveredMessage]) -> None:
+    async def settle(batch: list[Incoming]) -> None:
         await handle(batch)
-        await channel.basic_ack(cast(int, batch[-1].delivery_tag), multiple=True, wait=False)
+        await batch[-1].ack(multiple=True)
 
     batcher = Batcher(settle, prefetch)
-
-    async def arrived(message: DeliveredMessage) -> None:
-        batcher.add(message)
-
-    await channel.basic_qos(prefetch_count=prefetch)
-    await channel.basic_consume(queue, arrived)
+    await channel.set_qos(prefetch_count=prefetch)
+    await driver.consume(channel, queue, batcher.add)
     await batcher.run()

@@ -10,25 +10,23 @@ A transaction that one queue refuses has still reached all the others, so it is 
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol, TypeVar
 
-from aiormq.exceptions import ChannelPreconditionFailed
-from pamqp.body import ContentBody
-from pamqp.commands import Basic
-from pamqp.frame import marshal
-from pamqp.header import ContentHeader
+from aio_pika import DeliveryMode, Message
+from aio_pika.exceptions import ChannelPreconditionFailed
 
-from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import messages
 from everwatch.common.model.dispatch import Dispatch, Ticket
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.messages import Signal, Start
-from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq import driver, topology
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
+from everwatch.common.rabbitmq.driver import frames
 from everwatch.common.rabbitmq.refusals import Refusals
+from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, chunks, pauses
 
@@ -39,7 +37,6 @@ JSON = "application/json"
 ROUTED = "routed"
 # On every event of ours: the identity of the installation that sent it.
 INSTALLATION = "installation"
-PERSISTENT = 2
 # The broker closes the channel with one code for both of these; only its words differ.
 _REFUSED = "partial tx completion"
 _TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
@@ -52,30 +49,9 @@ class _TooLarge(Exception):
         self.limit = limit
 
 
-@lru_cache(maxsize=4096)
-def _method(channel: int, exchange: str, key: str) -> bytes:
-    return marshal(Basic.Publish(exchange=exchange, routing_key=key), channel)
-
-
-@lru_cache(maxsize=256)
-def _plain_header(channel: int, size: int) -> bytes:
-    return marshal(ContentHeader(0, size, Basic.Properties()), channel)
-
-
-def _frames(channel: Channel, exchange: str, key: str, body: bytes, **properties: Any) -> bytes:
-    number, most = channel.number, channel.max_content_size
-    if properties:
-        described = Basic.Properties(delivery_mode=PERSISTENT, **properties)
-        header = marshal(ContentHeader(0, len(body), described), number)
-    else:
-        header = _plain_header(number, len(body))
-    parts = [marshal(ContentBody(body[at : at + most]), number) for at in range(0, len(body), most)]
-    return b"".join([_method(number, exchange, key), header, *parts])
-
-
 async def _transactional(connection: Connection) -> Channel:
     channel = await connection.channel()
-    await channel.tx_select()
+    await channel.transaction().select()
     return channel
 
 
@@ -83,20 +59,31 @@ def _halves(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
     return items[: len(items) // 2], items[len(items) // 2 :]
 
 
+@dataclass
 class _Open:
     """The channels of one connection."""
 
-    def __init__(self, connection: Connection, plain: Channel, durable: Channel) -> None:
-        self.connection, self.plain, self.durable = connection, plain, durable
-        self.pools: set[str] = set()
+    connection: Connection
+    plain: Channel
+    durable: Channel
+    pools: set[str] = field(default_factory=set)
+
+
+class Home(Protocol):
+    """What the publisher needs of the installation."""
+
+    names: topology.Names
+    settings: Settings
+
+    async def dial(self, connection: Connection, role: str) -> None: ...
 
 
 class Publisher:
     """Calls that wait raise `Unavailable` while there is no connection; the others do nothing."""
 
-    def __init__(self, installation: Installation) -> None:
-        self.names, self._settings = installation.names, installation.settings
-        self.link = Link(installation.dial, "publisher", self._prepare)
+    def __init__(self, home: Home) -> None:
+        self.names, self._term = home.names, home.settings.term
+        self.link = Link(home.dial, "publisher", self._prepare)
         self.refusals = Refusals()
         self._open: _Open | None = None
         self._dispatches = Batcher(self._dispatch)
@@ -115,7 +102,7 @@ class Publisher:
         now = asyncio.get_running_loop().time()
         delay = max(self._dispatches.delay, now - (self._committing_since or now))
         connected = self._open is not None and not self._open.connection.lost
-        return connected and delay < self._settings.term
+        return connected and delay < self._term
 
     def dispatch(self, dispatch: Dispatch) -> None:
         if self.healthy and (dispatch.tickets or dispatch.ends or dispatch.wakes or dispatch.renew):
@@ -126,7 +113,7 @@ class Publisher:
         await self._dispatches.drained()
         now = self._current()
         async with now.connection.guard():
-            await now.plain.basic_qos(prefetch_count=1)
+            await now.plain.set_qos(prefetch_count=1)
 
     async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
         """Returns once the broker has them, with those that are too large for it."""
@@ -172,15 +159,15 @@ class Publisher:
     async def depth(self, pool: str) -> int:
         """How many messages wait in the pool's queue."""
         now = self._current()
-        async with now.connection.guard(2 * self._settings.term):
+        async with now.connection.guard(2 * self._term):
             await self._declare(now, pool)
-            found = await now.plain.queue_declare(self.names.start(pool), passive=True)
-        return found.message_count or 0
+            found = await now.plain.get_queue(self.names.start(pool))
+        return found.declaration_result.message_count or 0
 
     async def purge(self, pool: str) -> None:
         now = self._current()
-        async with now.connection.guard(2 * self._settings.term):
-            await now.plain.queue_purge(self.names.start(pool))
+        async with now.connection.guard(2 * self._term):
+            await (await now.plain.get_queue(self.names.start(pool), ensure=False)).purge()
 
     def _current(self) -> _Open:
         if self._open is None:
@@ -189,7 +176,7 @@ class Publisher:
 
     async def _prepare(self, connection: Connection) -> None:
         await topology.declare_common(connection, self.names)
-        connection.watch(plain := await connection.channel())
+        plain = await connection.channel(vital=True)
         self._open = _Open(connection, plain, await _transactional(connection))
 
     async def _declare(self, now: _Open, pool: str) -> None:
@@ -207,18 +194,15 @@ class Publisher:
 
     async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
         mark = {INSTALLATION: self.names.identity} | ({ROUTED: True} if routed else {})
+
+        def framed(channel: Channel, event: Envelope) -> bytes:
+            headers = {"source": event.source, "time": f"{event.time:.6f}", **mark}
+            about = {"content_type": JSON, "message_id": event.id, "headers": headers}
+            return frames(channel, exchange, event.topic, event.body, **about)
+
         return await self._commit(
-            lambda channel: (
-                _frames(
-                    channel,
-                    exchange,
-                    event.topic,
-                    event.body,
-                    content_type=JSON,
-                    message_id=event.id,
-                    headers={"source": event.source, "time": f"{event.time:.6f}", **mark},
-                )
-                for event in events
+            lambda now: now.connection.driver.write(
+                b"".join(framed(now.durable, e) for e in events)
             )
         )
 
@@ -235,19 +219,20 @@ class Publisher:
                 await asyncio.sleep(next(waits))
 
     async def _enqueue(self, queue: str, body: bytes, **properties: Any) -> None:
+        message = Message(body, delivery_mode=DeliveryMode.PERSISTENT, **properties)
         if not await self._commit(
-            lambda channel: [_frames(channel, "", queue, body, **properties)]
+            lambda now: now.durable.default_exchange.publish(message, queue, mandatory=False)
         ):
             self._refused(queue)
 
-    async def _commit(self, frames: Callable[[Channel], Iterable[bytes]]) -> bool:
+    async def _commit(self, publish: Callable[[_Open], Awaitable[object]]) -> bool:
         """Whether every queue took its messages."""
         now = self._current()
         async with now.connection.guard(), self._turn:
             self._committing_since = asyncio.get_running_loop().time()
             try:
-                await now.connection.write(b"".join(frames(now.durable)))
-                await now.durable.tx_commit()
+                await publish(now)
+                await driver.commit(now.durable)
             except ChannelPreconditionFailed as error:
                 # One queue's or one message's trouble, which need not cost us the connection.
                 now.durable = await _transactional(now.connection)
@@ -265,18 +250,18 @@ class Publisher:
             now = self._current()
             async with now.connection.guard():
                 if signals := b"".join(self._signals(now.plain, batch)):
-                    await now.connection.write(signals)
+                    await now.connection.driver.write(signals)
                 tickets = [ticket for dispatch in batch for ticket in dispatch.tickets]
                 for pool in {ticket.pool for ticket in tickets}:
                     await self._declare(now, pool)
                 for chunk in chunks(tickets, 1000):
-                    frames = b"".join([self._start(now.plain, ticket) for ticket in chunk])
-                    await now.connection.write(frames, wait=True)
+                    starts = b"".join([self._start(now.plain, ticket) for ticket in chunk])
+                    await now.connection.driver.write(starts, wait=True)
 
     def _start(self, channel: Channel, ticket: Ticket) -> bytes:
         names = self.names
         queue = names.start(ticket.pool) if ticket.target is None else names.home(ticket.target)
-        return _frames(channel, "", queue, messages.encode(Start(ticket.id, ticket.number)))
+        return frames(channel, "", queue, messages.encode(Start(ticket.id, ticket.number)))
 
     def _signals(self, channel: Channel, batch: list[Dispatch]) -> Iterable[bytes]:
         ends = [end for dispatch in batch for end in dispatch.ends]
@@ -284,7 +269,7 @@ class Publisher:
         if any(dispatch.renew for dispatch in batch):
             signals.append(Signal(renew=True))
         for signal in signals:
-            yield _frames(channel, self.names.stop, "", messages.encode(signal))
+            yield frames(channel, self.names.stop, "", messages.encode(signal))
         wakes: dict[int, set[int]] = {}
         for dispatch in batch:
             for owner, ids in dispatch.wakes.items():
@@ -292,4 +277,4 @@ class Publisher:
         for owner, ids in wakes.items():
             for chunk in chunks(list(ids), 5000):
                 body = messages.encode(Signal(wake=list(chunk)))
-                yield _frames(channel, "", self.names.stop_queue(owner), body)
+                yield frames(channel, "", self.names.stop_queue(owner), body)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from aiormq.exceptions import ChannelPreconditionFailed
+from aio_pika.exceptions import ChannelPreconditionFailed
 
 from everwatch.common.model.topics import LIFECYCLE
 from everwatch.common.rabbitmq.connection import Connection
@@ -80,16 +80,15 @@ async def declare_common(connection: Connection, names: Names) -> None:
     ):
         # Named, so that no policy can make it refuse. Queues from 0.1.0 stay as they are.
         await _declare(connection, queue, _CAPPED | more, {"x-overflow": "drop-head"})
-    channel = await connection.channel()
-    await channel.exchange_declare(names.marker, durable=True)
-    await channel.exchange_declare(names.stop, exchange_type="fanout", durable=True)
-    for exchange in (names.events, names.resend):
-        await channel.exchange_declare(exchange, exchange_type="topic", durable=True)
-    await channel.queue_declare(
-        names.inbox, durable=True, arguments=_CLASSIC | _IN_ORDER | _EXPIRING
-    )
-    await channel.queue_bind(names.failed, names.events, f"{LIFECYCLE}.failed")
-    await channel.close()
+    async with connection.brief_channel() as channel:
+        await channel.declare_exchange(names.marker, durable=True)
+        await channel.declare_exchange(names.stop, "fanout", durable=True)
+        for exchange in (names.events, names.resend):
+            await channel.declare_exchange(exchange, "topic", durable=True)
+        arguments = _CLASSIC | _IN_ORDER | _EXPIRING
+        await channel.declare_queue(names.inbox, durable=True, arguments=arguments)
+        failed = await channel.get_queue(names.failed, ensure=False)
+        await failed.bind(names.events, f"{LIFECYCLE}.failed")
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
@@ -116,10 +115,9 @@ async def _declare(
     connection: Connection, queue: str, arguments: dict[str, Any], wished: dict[str, Any]
 ) -> None:
     """With the `wished` arguments too, unless the broker refuses them."""
-    channel = await connection.channel()
     try:
-        await channel.queue_declare(queue, durable=True, arguments=arguments | wished)
+        async with connection.brief_channel() as channel:
+            await channel.declare_queue(queue, durable=True, arguments=arguments | wished)
     except ChannelPreconditionFailed:
-        channel = await connection.channel()
-        await channel.queue_declare(queue, durable=True, arguments=arguments)
-    await channel.close()
+        async with connection.brief_channel() as channel:
+            await channel.declare_queue(queue, durable=True, arguments=arguments)

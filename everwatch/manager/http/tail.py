@@ -7,14 +7,18 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 import msgspec
-from aiormq.abc import DeliveredMessage
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from everwatch.common.fleet.inbox_router import envelope_of, is_foreign
 from everwatch.common.model.messages import MALFORMED
 from everwatch.common.rabbitmq import topology
-from everwatch.common.rabbitmq.connection import CONNECT_TIMEOUT, Connection, consume_batches
+from everwatch.common.rabbitmq.connection import (
+    CONNECT_TIMEOUT,
+    Connection,
+    Incoming,
+    consume_batches,
+)
 from everwatch.common.util.errors import Unavailable
 from everwatch.manager.core import Manager
 from everwatch.manager.planning.drafts import masked
@@ -31,7 +35,7 @@ _CAPPED: dict[str, Any] = {
 }
 
 
-def line_of(message: DeliveredMessage) -> bytes:
+def line_of(message: Incoming) -> bytes:
     try:
         event = envelope_of(message)
     except (*MALFORMED, ValueError):
@@ -52,7 +56,7 @@ class Tail(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if len(self._open) >= MOST_TAILS:
             raise Refusal(429, f"{MOST_TAILS} tails are open; close one, or read from RabbitMQ")
-        self._open.add(connection := Connection(lambda: None))
+        self._open.add(connection := Connection())
         try:
             queue = await self._subscribe(connection)
             headers = [(b"content-type", MEDIA_TYPE.encode()), (b"cache-control", b"no-store")]
@@ -70,10 +74,10 @@ class Tail(Response):
         async with connection.guard(CONNECT_TIMEOUT):
             await topology.declare_common(connection, names)
             channel = await connection.channel()
-            queue = f"{names.prefix}.tail.{uuid.uuid4().hex}"
-            await channel.queue_declare(queue, exclusive=True, arguments=_CAPPED)
-            await channel.queue_bind(queue, names.events, self._pattern)
-        return queue
+            name = f"{names.prefix}.tail.{uuid.uuid4().hex}"
+            queue = await channel.declare_queue(name, exclusive=True, arguments=_CAPPED)
+            await queue.bind(names.events, self._pattern)
+        return name
 
     async def _stream(
         self, connection: Connection, queue: str, receive: Receive, send: Send
@@ -81,7 +85,7 @@ class Tail(Response):
         async def write(data: bytes) -> None:
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
-        async def write_ours(batch: list[DeliveredMessage]) -> None:
+        async def write_ours(batch: list[Incoming]) -> None:
             names = self._manager.publisher.names
             await write(b"".join(line_of(each) for each in batch if not is_foreign(each, names)))
 

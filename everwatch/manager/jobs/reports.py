@@ -2,12 +2,10 @@
 
 from typing import NoReturn
 
-from aiormq.abc import DeliveredMessage
-
 from everwatch.common.model import messages
 from everwatch.common.model.messages import Report
 from everwatch.common.rabbitmq import topology
-from everwatch.common.rabbitmq.connection import Connection, consume_batches
+from everwatch.common.rabbitmq.connection import Connection, Incoming, consume_batches
 from everwatch.manager.core import Manager
 from everwatch.manager.pacing import pieces
 
@@ -18,7 +16,7 @@ async def consume(manager: Manager, connection: Connection) -> NoReturn:
     """A failure drops the connection, so that a manager that can reach Postgres takes over."""
     publisher = manager.publisher
 
-    async def handle(batch: list[DeliveredMessage]) -> None:
+    async def handle(batch: list[Incoming]) -> None:
         told: dict[int, list[Report]] = {}
         malformed = []
         async for piece in pieces(batch, 10):

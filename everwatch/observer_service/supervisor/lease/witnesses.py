@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
-from aiormq.abc import DeliveredMessage
-
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import LEASES, Database, OwnConnection, statements
-from everwatch.common.rabbitmq import connection
+from everwatch.common.rabbitmq.connection import Connection, Incoming, Link
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.logs import Outage
 from everwatch.common.util.loops import Bell, pauses
@@ -59,9 +57,7 @@ class Witnesses:
         self._signalled = signalled
         self.trust = Trust(settings.term)
         self.renew = Bell()
-        self.link = connection.Link(
-            installation.dial, "witness", self._attend, lambda: self._lose("broker")
-        )
+        self.link = Link(installation.dial, "witness", self._attend, lambda: self._lose("broker"))
 
     def has(self, witness: Witness) -> bool:
         return self.trust.has(witness, kernel.now())
@@ -103,27 +99,27 @@ class Witnesses:
         self._lose("postgres")
         self.renew.ring()
 
-    async def _attend(self, connection: connection.Connection) -> NoReturn:
+    async def _attend(self, connection: Connection) -> NoReturn:
         names = self._names
-        queue = names.stop_queue(self._service)
+        name = names.stop_queue(self._service)
 
-        async def arrived(message: DeliveredMessage) -> None:
+        async def arrived(message: Incoming) -> None:
             self._signalled(message.body)
 
         async with connection.guard(self._settings.term):
-            channel = await connection.channel()
-            connection.watch(channel)
-            await channel.exchange_declare(names.stop, exchange_type="fanout", durable=True)
-            await channel.queue_declare(
-                queue, exclusive=True, arguments={"x-queue-type": "classic"}
+            channel = await connection.channel(vital=True)
+            await channel.declare_exchange(names.stop, "fanout", durable=True)
+            queue = await channel.declare_queue(
+                name, exclusive=True, arguments={"x-queue-type": "classic"}
             )
-            await channel.queue_bind(queue, names.stop)
-            await channel.basic_consume(queue, arrived, no_ack=True)
+            await queue.bind(names.stop, "")
+            await queue.consume(arrived, no_ack=True)
+            queue = await channel.get_queue(name)
         while True:
             sent = kernel.now()
             # A round trip that publishes nothing, so that an alarm does not block it.
             async with connection.guard(self._settings.term):
-                await channel.queue_declare(queue, passive=True)
+                await queue.declare()
             if not connection.lost:
                 self._confirm("broker", sent)
             await asyncio.sleep(max(0, sent + self._settings.tick - kernel.now()))

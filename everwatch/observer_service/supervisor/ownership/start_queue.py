@@ -12,7 +12,7 @@ from pamqp.frame import marshal
 
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import messages
-from everwatch.common.rabbitmq import topology
+from everwatch.common.rabbitmq import driver, topology
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.loops import Batcher, Bell, persist
@@ -27,7 +27,7 @@ class Lane:
     """A channel, and how many messages are held on it."""
 
     def __init__(self, channel: Channel, settled: Batcher[tuple[int, int, bytes]]) -> None:
-        self.channel, self.settled = channel, settled
+        self.channel, self.settled = driver.below(channel), settled
         self.held = 0
 
 
@@ -42,12 +42,12 @@ class Lanes:
 
     async def emptiest(self) -> Lane:
         if all(lane.held >= MAX_PREFETCH // 2 for lane in self._lanes):
-            self.connection.watch(channel := await self.connection.channel())
+            channel = await self.connection.channel(vital=True)
             self._lanes.append(Lane(channel, self.settled))
         return min(self._lanes, key=lambda lane: lane.held)
 
     async def _write(self, frames: list[tuple[int, int, bytes]]) -> None:
-        await self.connection.write(b"".join([frame for *_, frame in sorted(frames)]))
+        await self.connection.driver.write(b"".join([frame for *_, frame in sorted(frames)]))
 
 
 class Consumer:

@@ -1,0 +1,154 @@
+"""All that reaches below aio-pika, into aiormq. `test_driver.py` checks what we assume of both."""
+
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, cast
+
+import aio_pika
+import aiormq
+from aio_pika.abc import AbstractChannel, UnderlayChannel
+from aio_pika.tools import OneShotCallback
+from aiormq.abc import ChannelFrame, DeliveredMessage, ExceptionType
+from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
+from pamqp.body import ContentBody
+from pamqp.commands import Basic
+from pamqp.frame import marshal
+from pamqp.header import ContentHeader
+from yarl import URL
+
+# Frames read before other work gets a turn, so that a flood of deliveries cannot hide a close.
+FRAMES_A_TURN = 120
+
+
+class _Tap(asyncio.Protocol):
+    """Reports the socket's end in the turn that sees it; the library takes a dozen more."""
+
+    def __init__(self, inner: Any, ended: Callable[[], None]) -> None:
+        self._inner, self._ended = inner, ended
+        for name in ("data_received", "pause_writing", "resume_writing"):
+            setattr(self, name, getattr(inner, name))
+
+    def eof_received(self) -> bool | None:
+        self._ended()
+        return cast(bool | None, self._inner.eof_received())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended()
+        self._inner.connection_lost(exc)
+
+
+class Channel(aio_pika.Channel):
+    """aio-pika's own opening and closing each leave a future on the connection until that ends."""
+
+    async def _open(self) -> None:
+        raw = await cast(Any, self._connection.transport).connection.channel(
+            publisher_confirms=self.publisher_confirms,
+            on_return_raises=self.on_return_raises,
+            frame_buffer_size=FRAMES_A_TURN,
+        )
+        raw.closing.add_done_callback(closed := OneShotCallback(self._on_close))
+        self._channel = UnderlayChannel(raw, closed)
+        await self._on_open()
+
+    async def close(self, exc: ExceptionType | None = None) -> None:
+        await below(self).close(exc)
+
+    async def queue_declare(self, name: str, *, passive: bool) -> None:
+        """For burial's probe alone."""
+        await self.declare_queue(name, passive=passive)
+
+
+class Driver(TransportFactory):
+    """Dials one connection, and tells `ended` why as soon as that or a watched channel ends."""
+
+    def __init__(self, ended: Callable[[str], None]) -> None:
+        self._ended = ended
+        self.socket: asyncio.WriteTransport | None = None
+        self._amqp: Any = None
+
+    async def create(self, url: URL, **options: Any) -> tuple[Any, Any]:
+        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
+        reader, writer = await factory.create(url, **options)
+        self.socket = socket = writer.transport
+        socket.set_protocol(_Tap(socket.get_protocol(), self._socket_ended))
+        return reader, writer
+
+    async def dial(self, url: URL) -> aio_pika.Connection:
+        connection = aio_pika.Connection(url)
+        connection.CHANNEL_CLASS, connection.kwargs["transport_factory"] = Channel, self
+        await connection.connect()
+        self._amqp = cast(Any, connection.transport).connection
+        self._amqp.closing.add_done_callback(self._closed)
+        return connection
+
+    @property
+    def blocked(self) -> bool:
+        """In an alarm the broker blocks a connection, and says so, once that has published."""
+        return self._amqp is not None and not self._amqp._Connection__connection_unblocked.is_set()
+
+    def watch(self, channel: AbstractChannel) -> None:
+        below(channel).closing.add_done_callback(self._closed)
+        cancelled = below(channel).on_consumer_cancel_callbacks
+        cancelled.add(lambda _: self._ended("a queue was deleted"))
+
+    async def write(self, frames: bytes, *, wait: bool = False) -> None:
+        """Send marshalled frames. With `wait`, return once the socket has taken most of them."""
+        drained = asyncio.get_running_loop().create_future() if wait else None
+        await self._amqp.write_queue.put(ChannelFrame(frames, False, drained))
+        if drained is not None:
+            await drained
+
+    def _closed(self, closing: asyncio.Future[Any]) -> None:
+        error = None if closing.cancelled() else closing.exception()
+        self._ended(str(error or "") or "closed")
+
+    def _socket_ended(self) -> None:
+        # While dialling, the library's own error says more, such as a refused password.
+        if self._amqp is not None:
+            self._ended("connection closed")
+
+
+def below(channel: AbstractChannel) -> aiormq.Channel:
+    return cast(aiormq.Channel, cast(Any, channel)._channel.channel)
+
+
+async def consume(
+    channel: AbstractChannel, queue: str, arrived: Callable[[aio_pika.IncomingMessage], object]
+) -> None:
+    """`Queue.consume` drops a message whose delivery mode it does not know; the broker does not."""
+
+    async def delivered(message: DeliveredMessage) -> None:
+        message.header.properties.delivery_mode = None
+        arrived(aio_pika.IncomingMessage(message))
+
+    await below(channel).basic_consume(queue, delivered)
+
+
+async def commit(channel: AbstractChannel) -> None:
+    """If the broker has closed the channel already, raise its reason, which aio-pika hides."""
+    await (below(channel).closing if channel.is_closed else channel.transaction().commit())
+
+
+@lru_cache(maxsize=4096)
+def _method(channel: int, exchange: str, key: str) -> bytes:
+    return marshal(Basic.Publish(exchange=exchange, routing_key=key), channel)
+
+
+@lru_cache(maxsize=256)
+def _plain_header(channel: int, size: int) -> bytes:
+    return marshal(ContentHeader(0, size, Basic.Properties()), channel)
+
+
+def frames(
+    channel: AbstractChannel, exchange: str, key: str, body: bytes, **properties: Any
+) -> bytes:
+    """One message, for `write` to send with many others. With properties, it is persistent."""
+    number, most = (raw := below(channel)).number, raw.max_content_size
+    if properties:
+        described = Basic.Properties(delivery_mode=2, **properties)
+        header = marshal(ContentHeader(0, len(body), described), number)
+    else:
+        header = _plain_header(number, len(body))
+    parts = [marshal(ContentBody(body[at : at + most]), number) for at in range(0, len(body), most)]
+    return b"".join([_method(number, exchange, key), header, *parts])
