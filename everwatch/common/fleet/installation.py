@@ -19,7 +19,7 @@ from everwatch.common.postgres.database import Database, statements
 from everwatch.common.rabbitmq.connection import Connection
 from everwatch.common.rabbitmq.topology import Names
 from everwatch.common.settings import Settings
-from everwatch.common.util.errors import EverwatchError, Mismatch, Unavailable
+from everwatch.common.util.errors import EverwatchError, Misconfigured, Mismatch, Unavailable
 from everwatch.common.util.loops import persist
 from everwatch.common.util.units import format_duration
 
@@ -93,7 +93,11 @@ class Installation:
 
     async def dial(self, connection: Connection, role: str) -> None:
         """Open it, and raise `Mismatch` unless it leads to the installation's broker."""
-        await connection.open(self.settings, role)
+        try:
+            await connection.open(self.settings, role)
+        except Misconfigured as error:
+            # Settings that have worked may work again, and exiting would end the observers.
+            raise error if self._admitted else Mismatch(str(error)) from None
         async with self._admitting:
             if connection.address not in self._admitted:
                 await self._recognise(connection)

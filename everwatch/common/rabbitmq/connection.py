@@ -14,6 +14,7 @@ from pamqp.exceptions import PAMQPException
 from yarl import URL
 
 from everwatch.common.rabbitmq import driver
+from everwatch.common.rabbitmq.misconfiguration import explained
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Mismatch, Unavailable
 from everwatch.common.util.logs import Outage
@@ -64,7 +65,8 @@ class Connection:
         )
         self.address = f"{url.host}:{url.port}" if url.port else str(url.host)
         async with self.guard(CONNECT_TIMEOUT):
-            self._amqp = await self.driver.dial(url)
+            with explained(url):
+                self._amqp = await self.driver.dial(url)
         self._opened_at = self._loop.time()
 
     async def channel(self, *, vital: bool = False, confirms: bool = False) -> Channel:
