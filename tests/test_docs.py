@@ -12,13 +12,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from websockets.asyncio.server import serve
 
 from everwatch.common.api import Manifest
 from everwatch.common.model.spec import Entry
 from everwatch.observer_service import builtin
 from everwatch.observer_service.api.kinds import registry
-from examples.tutorial.exchange import stream
+from examples.tutorial.exchange import serving
 from tests.harness import eventually
 from tests.harness.nodes import EVERWATCH, environment
 
@@ -47,8 +46,8 @@ def passes(test, *options):
 
 @pytest.fixture
 async def exchange():
-    async with serve(stream, "127.0.0.1", 0) as server:
-        yield f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with serving() as url:
+        yield url
 
 
 def test_the_tutorial_shows_its_files():

@@ -1,7 +1,5 @@
-import json
-
+from aiohttp import ClientSession
 from pydantic import BaseModel
-from websockets.asyncio.client import connect
 
 from everwatch import Context, observer
 
@@ -13,9 +11,10 @@ class Source(BaseModel):
 @observer(stall_after="30s")
 async def trades(ctx: Context, params: Source) -> None:
     """Read an exchange's trades, and miss none."""
-    async with connect(f"{params.url}?after={ctx.state.get('seq', 0)}") as socket:
+    url = f"{params.url}?after={ctx.state.get('seq', 0)}"
+    async with ClientSession() as session, session.ws_connect(url) as socket:
         async for message in socket:
-            trade = json.loads(message)
+            trade = message.json()
             await ctx.commit({"seq": trade["seq"]}, events=[("trade", trade)])
 
 

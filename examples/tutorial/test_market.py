@@ -1,19 +1,16 @@
 import asyncio
 
-from exchange import stream
+from exchange import serving
 from market import records, trades
-from websockets.asyncio.server import serve
 
 from everwatch.testing import Trial
 
 
 def test_no_trade_is_lost_or_repeated_in_a_crash():
     async def scenario():
-        async with serve(stream, "127.0.0.1", 0) as exchange:
-            url = f"ws://127.0.0.1:{exchange.sockets[0].getsockname()[1]}"
-            async with Trial(trades, {"url": url}) as trial:
-                trial.crash_before_commit(skip=2)
-                await trial.until(lambda: len(trial.events) >= 5)
+        async with serving() as url, Trial(trades, {"url": url}) as trial:
+            trial.crash_before_commit(skip=2)
+            await trial.until(lambda: len(trial.events) >= 5)
         assert trial.epoch == 2
         assert [trade["seq"] for trade in trial.data("trade")][:5] == [1, 2, 3, 4, 5]
 

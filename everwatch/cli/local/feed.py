@@ -5,7 +5,6 @@ a process of its own, run `python -m everwatch.cli.local.feed PORT [INTERVAL]`.
 """
 
 import asyncio
-import json
 import random
 import resource
 import select
@@ -15,19 +14,20 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any, Self
 
-from websockets.asyncio.server import ServerConnection, serve
-from websockets.exceptions import ConnectionClosed
-from websockets.http11 import Request, Response
+from aiohttp import web
 
 from everwatch.cli.local.ports import LOOPBACK, Port
 
+Listener = tuple[web.WebSocketResponse, asyncio.Transport]
 
-def _still_there(connection: ServerConnection) -> bool:
+
+def _still_there(listener: Listener) -> bool:
     """Asks the kernel, since a busy loop may come to a newcomer before an earlier hang-up."""
-    if connection.transport.is_closing() or connection.close_code is not None:
+    socket, transport = listener
+    if transport.is_closing() or socket.closed:
         return False
     poll = select.poll()
-    poll.register(connection.transport.get_extra_info("socket"), select.POLLRDHUP)
+    poll.register(transport.get_extra_info("socket"), select.POLLRDHUP)
     return not poll.poll(0)
 
 
@@ -41,7 +41,7 @@ class Feed:
         """When each connection to a symbol was made, on the monotonic clock."""
         self.doubled: set[str] = set()
         """The symbols that ever had two connections at once."""
-        self._listeners: dict[str, set[ServerConnection]] = defaultdict(set)
+        self._listeners: dict[str, set[Listener]] = defaultdict(set)
 
     def url(self, symbol: str) -> str:
         return f"ws://{LOOPBACK}:{self.port}/{symbol}"
@@ -57,48 +57,45 @@ class Feed:
     async def __aenter__(self) -> Self:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._server = await serve(
-            self._stream,
-            LOOPBACK,
-            self.port.number,
-            process_request=self._answer,
-            compression=None,
-            ping_interval=None,
-            close_timeout=1,
-            backlog=65535,
+        self._runner = web.ServerRunner(
+            web.Server(self._answer, access_log=None), shutdown_timeout=0.1
         )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, LOOPBACK, self.port.number, backlog=65535).start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._server.close()
-        await self._server.wait_closed()
+        await self._runner.cleanup()
 
-    def _answer(self, connection: ServerConnection, request: Request) -> Response | None:
-        return connection.respond(200, json.dumps(self.report())) if request.path == "/" else None
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path == "/" or (transport := request.transport) is None:
+            return web.json_response(self.report())
+        socket = web.WebSocketResponse(compress=False)
+        with suppress(ConnectionError):
+            await socket.prepare(request)
+            await self._stream(request.path.lstrip("/"), (socket, transport))
+        return socket
 
-    async def _stream(self, connection: ServerConnection) -> None:
-        assert connection.request
-        symbol = connection.request.path.lstrip("/")
-        listeners = self._listeners[symbol]
-        if any(map(_still_there, listeners)) and _still_there(connection):
+    async def _stream(self, symbol: str, listener: Listener) -> None:
+        listeners, (socket, _) = self._listeners[symbol], listener
+        if any(map(_still_there, listeners)) and _still_there(listener):
             self.doubled.add(symbol)
         self.times[symbol].append(time.monotonic())
-        listeners.add(connection)
-        sender = asyncio.create_task(self._send_prices(connection, symbol))
+        listeners.add(listener)
+        sender = asyncio.create_task(self._send_prices(socket, symbol))
         try:
-            with suppress(ConnectionClosed):
-                async for _ in connection:
-                    pass
+            async for _message in socket:
+                pass
         finally:
-            listeners.discard(connection)
+            listeners.discard(listener)
             sender.cancel()
 
-    async def _send_prices(self, connection: ServerConnection, symbol: str) -> None:
+    async def _send_prices(self, socket: web.WebSocketResponse, symbol: str) -> None:
         price = random.Random(symbol).uniform(10, 1000)
-        with suppress(ConnectionClosed):
+        with suppress(ConnectionError):
             while True:
                 price *= random.gauss(1, 0.001)
-                await connection.send(json.dumps({"symbol": symbol, "price": round(price, 2)}))
+                await socket.send_json({"symbol": symbol, "price": round(price, 2)})
                 await asyncio.sleep(self.interval)
 
 
