@@ -202,7 +202,7 @@ async def test_state_changes_only_by_a_whole_commit():
         for changes, events in [
             ({"n": float("nan")}, []),
             ({"n": 1, "": 1}, []),
-            ({"n": "x" * 2**22}, []),
+            ({"n": "x" * 15 * 2**20}, []),
             ({"n": 1}, [("a.*", 1)]),
             ({"n": 1}, [("a", {1})]),
         ]:
