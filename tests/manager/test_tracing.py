@@ -59,9 +59,9 @@ def test_the_standard_variables_choose_the_exporters(variables, expected):
     assert exporters({f"OTEL_{name}": value for name, value in variables.items()}) == expected
 
 
-async def test_a_propagator_that_is_not_installed_fails_no_call(fleet):
-    env = {"OTEL_TRACES_EXPORTER": "console", "OTEL_PROPAGATORS": "nonesuch"}
-    manager, _ = await asyncio.gather(fleet.manager(env=env), fleet.service("a"))
-    await fleet.client.create("a", "ticker")
-    assert "tracing is off" in manager.output()
-    assert "nonesuch" in manager.output()
+async def test_a_part_that_is_not_installed_is_named(fleet):
+    refused = await fleet.manager(wait=False, env={"OTEL_PROPAGATORS": "nonesuch"})
+    untraced = await fleet.manager(env={"OTEL_TRACES_EXPORTER": "nonesuch"})
+    assert "tracing is off: the exporter 'nonesuch' is not installed" in untraced.output()
+    assert await refused.wait() == 1
+    assert "OTEL_PROPAGATORS: Propagator nonesuch" in refused.output()

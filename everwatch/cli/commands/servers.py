@@ -45,8 +45,10 @@ def manager(
     """Serve the API and the dashboard."""
     _need_linux()
     from everwatch.common.settings import ManagerSettings
+    from everwatch.common.util.tracing import load_propagators
 
     settings = ManagerSettings.load(config, host=host, port=port)
+    load_propagators()
 
     from everwatch.manager.main import run
 

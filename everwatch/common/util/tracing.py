@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from everwatch.common.util.errors import EverwatchError
+
 
 def exporters(variables: Mapping[str, str]) -> list[str]:
     """The entry points of the exporters that the standard variables ask for."""
@@ -40,8 +42,6 @@ def tracer() -> Any:
 def _provider(names: list[str]) -> Any:
     from importlib.metadata import entry_points
 
-    # Importing it loads OTEL_PROPAGATORS, which must fail here and not in a call.
-    import opentelemetry.propagate  # noqa: F401
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -54,6 +54,14 @@ def _provider(names: list[str]) -> Any:
             raise ValueError(f"the exporter {name!r} is not installed")
         provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
     return provider
+
+
+def load_propagators() -> None:
+    """Before importing FastAPI does, where a wrong name would look like a bug of ours."""
+    try:
+        import opentelemetry.propagate  # noqa: F401
+    except ValueError as error:
+        raise EverwatchError(f"OTEL_PROPAGATORS: {error}") from None
 
 
 @cache
