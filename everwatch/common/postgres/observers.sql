@@ -53,16 +53,18 @@ WITH me AS (
         (status, reason) = (
             SELECT
                 CASE WHEN o.due_at > now() THEN 'retrying'
-                     WHEN budget IS NOT NULL OR cold THEN 'created' ELSE 'processing' END,
+                     WHEN budget IS NOT NULL OR cold OR hours THEN 'created' ELSE 'processing' END,
                 CASE WHEN o.due_at > now() AND o.attempt = 0
                          THEN 'backing off: ' || o.burials || ' services in a row died under it'
                      WHEN o.due_at > now()
                          THEN 'backing off after ' || o.attempt || ' failures; see its last error'
                      WHEN budget IS NOT NULL THEN 'waiting for budget ' || budget
                      WHEN cold THEN concat('waiting for its runner to start', ': ' || u.note)
+                     WHEN hours THEN 'checking its active hours'
                      ELSE 'running' END
             FROM (
                 SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
+                    o.spec -> 'active' IS NOT NULL AS hours,
                     NOT $8 OR o.isolated OR u.note IS NOT NULL OR coalesce(
                         o.spec ->> 'isolation' = 'process', o.kind = ANY($9::text[])
                     ) AS cold

@@ -18,11 +18,13 @@ from everwatch.manager.store import measures
 from everwatch.manager.store.fleet import LIVE
 
 STATUSES = [status for status in get_args(Status) if status != "deleted"]
+# One that is outside its hours is neither stalled nor failing, whatever it was before.
+TRYING = set(ACTIVE) - {"inactive"}
 # Counted from zero, since `increase` misses the first step of a series that appears with it.
 EVENTS = (
     "created", "started", "moved", "running", "throttled", "unthrottled", "error", "stalled",
     "crashed", "released", "lost", "stop", "pause", "resume", "restart", "update", "paused",
-    "deleted", "failed", "completed", "waiting",
+    "deleted", "failed", "completed", "waiting", "inactive",
 )  # fmt: skip
 
 
@@ -67,7 +69,7 @@ class Scrape:
         counts = Counter({(row["pool"], row["status"]): row["count"] for row in self.observers})
         samples = [(pool, status, counts[pool, status]) for pool in pools for status in STATUSES]
         yield gauge("observers", "Observers, except deleted ones.", "pool status", samples)
-        active = [row for row in self.observers if row["status"] in ACTIVE]
+        active = [row for row in self.observers if row["status"] in TRYING]
         for name, column, about in (
             ("longest_wait_seconds", "waited", "The longest present wait for a service."),
             ("observers_stalled", "stalled", "Observers with no healthy run since a stall."),

@@ -36,6 +36,7 @@ FROM everwatch.rollout_steps s,
 LATERAL (SELECT * FROM everwatch.observers WHERE id = s.observer OFFSET 0) o
 WHERE s.rollout = $1 AND s.state = 'applied' AND s.action <> 'relabel'
   AND o.generation = s.generation AND o.status NOT IN ('paused', 'completed', 'deleted')
+  AND (o.status <> 'inactive' OR o.ordered)
   AND NOT (
       o.status = 'processing' AND NOT o.ordered
       AND greatest(o.changed_at, o.claimed_at, o.due_at) <= now() - make_interval(secs => $2)

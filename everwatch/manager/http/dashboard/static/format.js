@@ -4,6 +4,7 @@ export const STATUSES = {
   processing: { tone: "good", means: "running now" },
   created: { tone: "info", means: "waiting to start" },
   retrying: { tone: "warn", means: "between attempts" },
+  inactive: { tone: "idle", means: "outside its hours" },
   failed: { tone: "bad", means: "gave up" },
   paused: { tone: "idle", means: "state kept" },
   completed: { tone: "done", means: "finished" },

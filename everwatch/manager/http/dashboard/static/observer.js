@@ -11,7 +11,7 @@ const { card, empty, scroller, since, table, time } = parts;
 const KEPT = 1000;
 const INBOX_ROWS = 20;
 const JSON_CHARACTERS = 50_000;
-const OPTIONS = ["retry", "stall_after", "budget", "isolation", "subscribes"];
+const OPTIONS = ["retry", "stall_after", "budget", "isolation", "subscribes", "active"];
 
 export function observerPage(root, name) {
   const path = observerPath(name);
