@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from everwatch.common.util.errors import EverwatchError
-
 if TYPE_CHECKING:
     from everwatch.cli.client.client import Client
 
@@ -18,12 +16,9 @@ def address() -> tuple[str | None, str | None]:
     url, token = os.environ.get("EVERWATCH_URL"), os.environ.get("EVERWATCH_TOKEN")
     if not (path := os.environ.get("EVERWATCH_CONFIG")):
         return url, token
-    import tomllib
+    from everwatch.common.util import settings_file
 
-    try:
-        file = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise EverwatchError(f"cannot read the settings in {path}: {error}") from None
+    file = settings_file.read(Path(path))
     host = str(file.get("host", "127.0.0.1"))
     host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     listed = str(file.get("url") or f"http://{host}:{file.get('port', 8470)}")

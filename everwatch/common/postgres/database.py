@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -121,7 +121,8 @@ class Database:
                         yield cast(Connection, held)
                     except (asyncio.CancelledError, *FAILURES):
                         # Releasing would wait for a server that may never answer.
-                        _terminate(held)
+                        with suppress(asyncpg.InterfaceError):  # The pool already took it back.
+                            held.terminate()
                         raise
                     finally:
                         await pool.release(held)
@@ -187,12 +188,6 @@ async def _within(deadline: float) -> AsyncIterator[asyncio.Timeout]:
 
 def _pid(connection: Connection) -> int:
     return int(connection.get_server_pid())
-
-
-def _terminate(held: Any) -> None:
-    # The pool has already taken back a connection that closed by itself.
-    if held._con is not None:
-        held.terminate()
 
 
 class OwnConnection:
