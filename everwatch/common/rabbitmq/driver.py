@@ -1,4 +1,13 @@
-"""All that reaches below aio-pika, into aiormq. `test_driver.py` checks what we assume of both."""
+"""All that reaches below aio-pika, into aiormq. `test_driver.py` checks what we assume of both.
+
+What `frames`, `write` and `below` save, in µs of processor time (`python -m benchmarks.driver`):
+
+                        here  aio-pika
+    publish an event       8        57
+    publish a start        2        55
+    receive a start       32        69
+    acknowledge            3        15
+"""
 
 import asyncio
 from collections.abc import Callable
