@@ -14,7 +14,6 @@ from everwatch.observer_service.builtin.http_params import Params
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-MAX_REDIRECTS = 10
 # Validators can be wrong, so they are left out of one request in so many, and once in so long.
 FULL_EVERY, FULL_AFTER = 10, 900.0
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
@@ -77,12 +76,12 @@ class Fetcher:
         session, url, cookies = await self._ctx.shared(web.pool), self._url, web.Cookies()
         headers: Mapping[str, str] = {**self._headers, **conditions}
         trusted = True
-        for hop in range(MAX_REDIRECTS + 1):
+        for hop in range(web.MAX_REDIRECTS + 1):
             async with session.get(
                 url, headers=headers, proxy=self._params.proxy, allow_redirects=False
             ) as response:
                 location = response.headers.get("Location")
-                if response.status not in (301, 302, 303, 307, 308) or location is None:
+                if response.status not in web.REDIRECTS or location is None:
                     body = await self._read(response)
                     return Reply(
                         response.status, response.headers, body, hop > 0, bool(cookies), trusted
@@ -91,7 +90,7 @@ class Fetcher:
             before, url = url, url.join(web.parse(location))
             trusted = trusted and web.trusts(before, url)
             headers = cookies.added(url, self._headers if trusted else {})
-        raise web.HttpError(f"more than {MAX_REDIRECTS} redirects")
+        raise web.HttpError(f"more than {web.MAX_REDIRECTS} redirects")
 
     async def _read(self, response: "ClientResponse") -> bytes:
         body, limit = bytearray(), self._params.max_size

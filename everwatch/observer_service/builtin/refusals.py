@@ -43,17 +43,15 @@ def has_credentials(ctx: Context, url: URL, headers: Mapping[str, str]) -> bool:
     )
 
 
-def refusal(
-    status: int, headers: Mapping[str, str], credentials: bool, forbidden: int = 0
-) -> EverwatchError:
-    """The exception for a reply, after `forbidden` 403s. Headers are looked up in lower case."""
+def refusal(status: int, headers: Mapping[str, str], credentials: bool) -> EverwatchError:
+    """The exception for a reply. Headers are looked up in lower case."""
     what, wait = f"the server answered {status}", _wait(status, headers)
     if status == 401 and credentials:
         return Fatal(f"{what}: check the credentials")
     if wait is not None:
         return RetryAfter(min(max(wait, 0), LONGEST_WAIT), what)
     if status == 403 and credentials:
-        return Forbidden(FORBIDDEN_WAITS[min(forbidden, len(FORBIDDEN_WAITS) - 1)], what)
+        return Forbidden(FORBIDDEN_WAITS[0], what)
     return HttpError(what)
 
 
@@ -61,11 +59,16 @@ async def refused(
     ctx: Context, status: int, headers: Mapping[str, str], credentials: bool
 ) -> EverwatchError:
     """`refusal`, with the 403s counted in the state, where a restart does not reset them."""
+    error = refusal(status, headers, credentials)
+    return await forbidden(ctx, str(error)) if isinstance(error, Forbidden) else error
+
+
+async def forbidden(ctx: Context, what: str) -> Forbidden:
+    """For credentials that were turned down, with a longer wait for each time in a row."""
     count = ctx.state.get(_FORBIDDEN, 0)
-    error = refusal(status, headers, credentials, count)
-    if isinstance(error, Forbidden) and count < len(FORBIDDEN_WAITS):
+    if count < len(FORBIDDEN_WAITS):
         await ctx.commit({_FORBIDDEN: count + 1})
-    return error
+    return Forbidden(FORBIDDEN_WAITS[min(count, len(FORBIDDEN_WAITS) - 1)], what)
 
 
 async def admitted(ctx: Context) -> None:

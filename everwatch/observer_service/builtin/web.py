@@ -5,7 +5,7 @@ import functools
 import importlib
 import ssl
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     import aiohttp
 
 USER_AGENT = "everwatch"
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 10
+_TO_TLS = [(("http", 80), ("https", 443)), (("ws", 80), ("wss", 443))]
 
 
 class HttpError(EverwatchError):
@@ -37,18 +40,26 @@ def load() -> None:
 
 
 def pool() -> "aiohttp.ClientSession":
-    """For `ctx.shared`. It keeps no cookies, which would pass from one observer to the next."""
+    """For `ctx.shared`."""
+    import aiohttp
+
+    return session(aiohttp.TCPConnector)
+
+
+def session(connector: "type[aiohttp.TCPConnector]", **options: Any) -> "aiohttp.ClientSession":
+    """It keeps no cookies, which would pass from one observer to the next."""
     import aiohttp
 
     return aiohttp.ClientSession(
         # With a limit, one slow host would keep the other observers waiting.
-        connector=aiohttp.TCPConnector(limit=0, ssl=tls()),
+        connector=connector(limit=0, ssl=tls()),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": USER_AGENT},
         timeout=aiohttp.ClientTimeout(),
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
         max_headers=MAX_HEADERS,
+        **options,
     )
 
 
@@ -82,7 +93,7 @@ def trusts(given: URL, redirected: URL) -> bool:
     if given.host != redirected.host:
         return False
     before, after = (given.scheme, given.port), (redirected.scheme, redirected.port)
-    return before == after or (before, after) == (("http", 80), ("https", 443))
+    return before == after or (before, after) in _TO_TLS
 
 
 class Cookies:

@@ -1,8 +1,9 @@
 """A loopback web server that a test scripts, and that records what reaches it."""
 
+import asyncio
 import struct
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from socket import IPPROTO_TCP, TCP_INFO
 from typing import Any
@@ -62,6 +63,45 @@ async def serving(tls=None):
         yield site
     finally:
         await site.stop()
+
+
+class Proxy:
+    """Tunnels to loopback, and does nothing else. It wants the password if one is set."""
+
+    def __init__(self):
+        self.heads, self.port, self.authorization = [], 0, b""
+
+    def url(self, user=""):
+        return f"http://{user}127.0.0.1:{self.port}"
+
+    async def serve(self, reader, writer):
+        self.heads.append(head := await reader.readuntil(b"\r\n\r\n"))
+        method, target, _ = head.split(maxsplit=2)
+        if method != b"CONNECT" or self.authorization not in head:
+            writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+            writer.close()
+            return
+        far = await asyncio.open_connection("127.0.0.1", int(target.rpartition(b":")[2]))
+        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        await asyncio.gather(_copy(reader, far[1]), _copy(far[0], writer))
+
+
+async def _copy(reader, writer):
+    with suppress(ConnectionError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+    writer.close()
+
+
+@asynccontextmanager
+async def proxying():
+    proxy = Proxy()
+    server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
+    proxy.port = server.sockets[0].getsockname()[1]
+    try:
+        yield proxy
+    finally:
+        server.close()
 
 
 def socket(*messages, close=False, heard=None, **options):

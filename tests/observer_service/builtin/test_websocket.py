@@ -1,21 +1,26 @@
 import asyncio
 import base64
+import json
 import ssl
 import subprocess
 import sys
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from everwatch import Fatal
 from everwatch.common.model.spec import Entry
 from everwatch.common.model.topics import check_topic
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
+from everwatch.observer_service.api.errors import Stalled
 from everwatch.observer_service.builtin.params import Emitting
-from everwatch.observer_service.builtin.web import tls
+from everwatch.observer_service.builtin.web import HttpError, trusts
+from everwatch.observer_service.builtin.websocket import kind
+from everwatch.observer_service.builtin.websocket.handshake import redirected
+from everwatch.observer_service.builtin.websocket.reader import Refused
 from everwatch.testing import Trial
-from tests.harness.certificates import issue
-from tests.observer_service.builtin.servers import serving, socket
+from tests.observer_service.builtin.servers import proxying, serving, socket
 
 
 def listen(site, params=None, **options):
@@ -121,20 +126,111 @@ async def test_a_bad_url_is_not_quoted(site):
     assert "ter2" not in "".join(trial.logs)
 
 
-async def test_certificates_are_checked(tmp_path, monkeypatch):
-    issue(tmp_path)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
-    async with serving(context) as site:
+async def test_certificates_are_checked(certificate, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    async with serving(certificate) as site:
         site.reply = socket("1")
         params = {"url": site.url(scheme="wss")}
         async with listen(site, params, expect=ssl.SSLCertVerificationError) as trial:
             await trial.until(lambda: trial.errors)
-            assert trial.events == []
-            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-            tls.cache_clear()
+    assert trial.events == []
+
+
+@pytest.mark.parametrize("scheme", ["wss", "https"])
+async def test_a_redirect_may_lead_to_tls_but_not_from_it(site, certificate, scheme):
+    async with serving(certificate) as secure:
+        site.reply = {"status": 301, "headers": {"Location": secure.url(scheme=scheme)}}
+        secure.reply = socket("1", close=True)
+        async with listen(site, expect=HttpError) as trial:
             await trial.until(lambda: trial.events)
-    tls.cache_clear()
+            secure.reply = {"status": 301, "headers": {"Location": site.url(scheme="ws")}}
+            await trial.until(lambda: "from wss:// to ws:// is refused" in str(trial.errors))
+
+
+def test_headers_follow_from_a_hosts_ws_to_its_wss():
+    plain, secure = URL("ws://feed.example/a"), URL("wss://feed.example/a")
+    assert trusts(plain, redirected(plain, "https://feed.example/a"))
+    assert not trusts(secure, plain)
+
+
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+async def test_a_proxy_tunnels_and_alone_sees_its_password(certificate, scheme):
+    async with serving(certificate if scheme == "wss" else None) as site, proxying() as proxy:
+        site.reply, proxy.authorization = socket("1"), b"Basic " + base64.b64encode(b"ann:pw")
+        params = {"url": site.url("/a?b", scheme), "proxy": proxy.url("ann:wrong@")}
+        async with listen(site, params, expect=HttpError) as trial:
+            await trial.until(lambda: trial.errors)
+        assert str(trial.errors[0]) == "the proxy answered 407"
+        async with listen(site, params | {"proxy": proxy.url("ann:pw@")}) as trial:
+            await trial.until(lambda: trial.events)
+    [request] = site.requests
+    assert (request.path, "Proxy-Authorization" in request.headers) == ("/a?b", False)
+
+
+async def test_a_hang_up_in_the_handshake_costs_one_connection_an_attempt(site):
+    async def reply(request):
+        request.transport.abort()
+        return web.Response()
+
+    site.reply = reply
+    async with listen(site, expect=HttpError, retry={"attempts": 1}) as trial:
+        assert await trial.finished() == "failed"
+    assert len(site.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("ping", "pong"),
+    [("ping", "PONG"), ({"op": "ping"}, '{"pong":1}'), ({"a": "hi"}, '{"a":"hi","b":1}')],
+)
+async def test_answers_to_our_pings_hide_no_stall(site, ping, pong):
+    async def reply(request):
+        connection = web.WebSocketResponse()
+        await connection.prepare(request)
+        async for _ in connection:
+            await connection.send_str(pong)
+        return connection
+
+    site.reply = reply
+    params = {"ping_message": ping, "ping_every": 0.3, "frame_every": 0}
+    async with listen(site, params, stall_after=0.7, expect=TimeoutError) as trial:
+        await trial.until(lambda: any(isinstance(error, Stalled) for error in trial.errors))
+    assert trial.events == []
+
+
+async def test_without_items_only_an_answer_is_taken_for_a_refusal(site):
+    error = '{"type":"error","why":"no such channel"}'
+    for messages, events in [(["1", error], [1]), (["1", "2", error], [1, 2, json.loads(error)])]:
+        site.reply = socket(*messages, close=True)
+        options = {"expect": Refused, "retry": {"attempts": 1}}
+        async with listen(site, {"subscribe": "go"}, **options) as trial:
+            await trial.finished()
+        assert (trial.data(), "no such channel" in trial.reason) == (events, events == [1])
+
+
+async def test_a_login_must_be_answered_in_time(site, monkeypatch):
+    monkeypatch.setattr(kind, "LOGIN_TIMEOUT", 0.1)
+    site.reply = socket(heard=(heard := []))
+    async with listen(site, {"login": "me", "subscribe": "go"}, expect=TimeoutError) as trial:
+        await trial.until(lambda: len(heard) >= 2)
+    assert (set(heard), "no answer to the login" in trial.logs[0]) == ({"me"}, True)
+
+
+async def test_a_flood_of_pings_is_answered_at_our_own_pace(site):
+    pongs = []
+
+    async def reply(request):
+        connection = web.WebSocketResponse(autoping=False)
+        await connection.prepare(request)
+        for number in range(100):
+            await connection.ping(b"%d" % number)
+        async for message in connection:
+            pongs.append(message.data)
+        return connection
+
+    site.reply = reply
+    async with listen(site) as trial:
+        await trial.until(lambda: b"99" in pongs)
+    assert len(pongs) <= 3
 
 
 def test_the_default_topic_is_valid_for_every_name():
@@ -147,7 +243,7 @@ def test_an_empty_runner_imports_no_client_library():
     code = (
         "import sys, pathlib; from everwatch.observer_service.runner import loading;"
         "print(*loading.load_kinds([], [pathlib.Path()], ['*']),"
-        "*{'aiohttp', 'websockets'} & sys.modules.keys())"
+        "*{'aiohttp'} & sys.modules.keys())"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert sorted(output.split()) == ["command", "file", "http", "webhook", "websocket"]

@@ -1,0 +1,135 @@
+"""From a feed's messages to events: their bodies, ids and topics.
+
+There are two ways, with the same result. `check` and `column` take a whole read without running
+Python for each message, and raise unless all are ordinary. `split` and `id_of` take anything.
+"""
+
+import functools
+import hashlib
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from everwatch.observer_service.builtin.websocket.connection import TooBig
+from everwatch.observer_service.builtin.websocket.patterns import ABSENT, lookup, text_of
+
+MAX_ID_LENGTH = 200
+NOT_JSON = (msgspec.DecodeError, RecursionError)
+NOT_GZIP = (zlib.error, TooBig)
+# msgspec refuses some names for a field, and a field may be wanted both whole and in part.
+NOT_ORDINARY = (*NOT_JSON, ValueError, AttributeError)
+
+_LETTERS = bytes(range(ord("a"), ord("z") + 1))
+# Letters to lower case, and whatever an exponent consists of to nines.
+_FOLD = bytes.maketrans(_LETTERS.upper() + b"012345678+", _LETTERS + b"9" * 10)
+# A number beyond the range of a float has one of these.
+_HUGE = (b"e999", b"9" * 200)
+_check = msgspec.json.Decoder(Raw).decode
+_open = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
+
+
+def gunzip(frame: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj(wbits=31)
+    message = inflater.decompress(frame, limit + 1)
+    if len(message) > limit:
+        raise TooBig(limit)
+    if not inflater.eof or inflater.unused_data:
+        raise zlib.error("a message is not one whole gzip stream")
+    return message
+
+
+def may_mention(joined: bytes, words: Sequence[bytes]) -> bool:
+    """Whether messages may have one of these words, or a number that no consumer could read."""
+    return max(map(joined.translate(_FOLD).rfind, (*_HUGE, *words))) >= 0
+
+
+def one_line(body: bytes) -> bytes:
+    # In valid JSON, a line break can only be space between values.
+    return body.replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def column(frames: list[bytes], fields: tuple[str, ...]) -> list[str]:
+    """The fields of each, joined. Raises unless all have them as text or whole numbers."""
+    decode, values, join = _column_reader(fields)
+    return list(map(join, map(values, map(decode, frames))))
+
+
+def check(frames: list[bytes]) -> None:
+    """Raises unless all are JSON."""
+    deque(map(_check, frames), maxlen=0)
+
+
+def _attribute(key: str) -> str:
+    return f"f{key.encode().hex()}"
+
+
+@functools.lru_cache(1000)
+def _column_reader(fields: tuple[str, ...]) -> tuple[Callable[[Any], Any], ...]:
+    paths = (".".join(map(_attribute, field.split("."))) for field in fields)
+    join = ":".join(["%s"] * len(fields)).__mod__
+    return msgspec.json.Decoder(_row_type(fields)).decode, attrgetter(*paths), join
+
+
+def _row_type(fields: Sequence[str]) -> Any:
+    if not all(fields):
+        return str | int
+    inner: dict[str, list[str]] = {}
+    for key, _, rest in (field.partition(".") for field in fields):
+        inner.setdefault(key, []).append(rest)
+    members = [(_attribute(key), _row_type(rest)) for key, rest in inner.items()]
+    names = {_attribute(key): key for key in inner}
+    return msgspec.defstruct("Row", members, rename=names, gc=False)
+
+
+def split(body: bytes, path: Sequence[str]) -> Iterator[bytes]:
+    """The JSON of each event at the end of the path, as it came. Lists on the way are walked."""
+    first = body.lstrip()[:1]
+    opened = _open(body) if first == b"[" or (path and first == b"{") else None
+    if isinstance(opened, list):
+        for element in map(bytes, opened):
+            yield from split(element, path) if path else [element]
+    elif not path:
+        yield body
+    elif opened is None or path[0] not in opened:
+        raise KeyError(path[0])
+    else:
+        yield from split(bytes(opened[path[0]]), path[1:])
+
+
+def field_of(event: Any, message: Any, field: str) -> str | None:
+    """From the event, or else from the message that listed it."""
+    for value in (lookup(event, field), lookup(message, field)):
+        if value is not ABSENT and value is not None:
+            return text_of(value)
+    return None
+
+
+def id_of(event: Any, message: Any, fields: Sequence[str]) -> str | None:
+    values = [value for field in fields if (value := field_of(event, message, field)) is not None]
+    return fit_id(":".join(values)) if values and len(values) == len(fields) else None
+
+
+def fit_id(id: str) -> str:
+    fits = 0 < len(id) <= MAX_ID_LENGTH and id.isascii() and id.isprintable()
+    return id if fits else hashlib.sha256(id.encode()).hexdigest()
+
+
+def fit_ids(ids: list[str]) -> list[str]:
+    joined = "".join(ids)
+    fit = all(ids) and max(map(len, ids)) <= MAX_ID_LENGTH and joined.isascii()
+    return ids if fit and joined.isprintable() else list(map(fit_id, ids))
+
+
+def topic_of(stem: str, word: str | None) -> str:
+    """What a topic may not contain becomes _, and what does not fit is cut."""
+    if not word:
+        return stem
+    if not word.isprintable():
+        word = "".join(each if each.isprintable() else "_" for each in word[:255])
+    whole = f"{stem}.{word}".replace("*", "_").replace("#", "_")
+    return whole.encode()[:255].decode(errors="ignore")
