@@ -1,6 +1,7 @@
 """Settings: flags, then `EVERWATCH_*` variables, then a TOML file."""
 
 import os
+import re
 import socket
 import tomllib
 from pathlib import Path
@@ -21,13 +22,31 @@ def _check_url(url: SecretStr, *schemes: str) -> SecretStr:
     return url
 
 
+def _broker_nodes(urls: SecretStr) -> list[URL]:
+    """A password may hold a comma, so only one before a scheme separates."""
+    nodes = []
+    for text in re.split(r"\s*,\s*(?=\w+://)", urls.get_secret_value().strip()):
+        _check_url(SecretStr(text), "amqp", "amqps")
+        try:
+            nodes.append(URL(text))
+            if "," in (nodes[-1].host or ""):
+                raise ValueError
+        except ValueError:
+            raise ValueError(
+                "not a valid URL; percent-encode the password, and give each node a whole URL"
+            ) from None
+    return nodes
+
+
 class Settings(BaseSettings):
     """What every manager and service needs."""
 
     model_config = SettingsConfigDict(env_prefix="EVERWATCH_", env_ignore_empty=True)
 
     database_url: SecretStr = Field(description="The URL that `psql` takes.")
-    broker_url: SecretStr = Field(description="An `amqp://` or `amqps://` URL.")
+    broker_url: SecretStr = Field(
+        description="An `amqp://` or `amqps://` URL, or several with commas."
+    )
     broker_prefix: Word = Field("everwatch", description="Starts every queue and exchange name.")
     term: Duration = Field(
         5.0, ge=1, le=600, description="How long one confirmation by a witness is trusted."
@@ -59,11 +78,13 @@ class Settings(BaseSettings):
     @field_validator("broker_url")
     @classmethod
     def _amqp(cls, url: SecretStr) -> SecretStr:
-        try:
-            URL(url.get_secret_value())
-        except ValueError:
-            raise ValueError("not a valid URL; percent-encode the password") from None
-        return _check_url(url, "amqp", "amqps")
+        if len({node.path or "/" for node in _broker_nodes(url)}) > 1:
+            raise ValueError("its nodes must all name the same virtual host")
+        return url
+
+    @property
+    def broker_nodes(self) -> list[URL]:
+        return _broker_nodes(self.broker_url)
 
     @property
     def tick(self) -> float:

@@ -8,7 +8,6 @@ from everwatch.common.api import Overview, Service
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import LOCK_ORDERS, LONG, Database
-from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
@@ -25,8 +24,7 @@ class Manager:
         self.writes = Database(settings, "manager", size=6)
         self.reads = Database(settings, "manager reads", size=4, scans=True)
         self.installation = Installation(settings, self.writes)
-        self.probe = Link(self.installation.dial, "probe")
-        self.duties = Duties(self.installation, [self.writes, self.reads], self.probe)
+        self.duties = Duties(self.installation, [self.writes, self.reads])
         self.publisher = self.duties.publisher
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)

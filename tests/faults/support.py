@@ -14,7 +14,7 @@ from tests.harness.checks import holds, tickers
 KINDS = ["tests.faults.kinds"]
 _WITNESSED = """
 SELECT name FROM services
-WHERE live_name IS NOT NULL AND ready AND on_broker AND renewed_at > to_timestamp($1)
+WHERE live_name IS NOT NULL AND ready AND witness IS NOT NULL AND renewed_at > to_timestamp($1)
 """
 
 

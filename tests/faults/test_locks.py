@@ -103,7 +103,7 @@ async def test_messages_are_reissued_past_a_locked_row(fleet):
 
     async with locked(fleet, "t0"):
         a.broker.cut()
-        await eventually(lambda: fleet.sql("SELECT FROM services WHERE NOT on_broker"))
+        await eventually(lambda: fleet.sql("SELECT FROM services WHERE witness IS NULL"))
         a.broker.heal()
         renewed = "SELECT FROM observers WHERE ticket <> ALL($1) HAVING count(*) = 2"
         await eventually(lambda: fleet.sql(renewed, tickets), 15)

@@ -31,8 +31,8 @@ ok.
 
 
 def plain_name(name, prefix):
-    """Less the prefix and the installation's identity."""
-    return re.sub(r"\.[0-9a-f]{8}$", "", name.removeprefix(f"{prefix}."))
+    """Less the prefix, the generation and the installation's identity."""
+    return re.sub(r"(\.g\d+)?\.[0-9a-f]{8}$", "", name.removeprefix(f"{prefix}."))
 
 
 class Queue(NamedTuple):

@@ -146,7 +146,7 @@ class Fleet:
 
     async def names(self):
         """What the installation calls its queues and exchanges now."""
-        (row,) = await self.sql("SELECT prefix, identity, mark FROM installation")
+        (row,) = await self.sql("SELECT prefix, identity, mark, generation FROM installation")
         return Names(*row)
 
     async def queues(self):

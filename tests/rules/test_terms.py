@@ -1,112 +1,190 @@
-"""An owner and a watcher on a virtual clock: nobody is buried while it trusts a witness."""
+"""A service, its servers and a watcher on a virtual clock: nobody is buried while it may run.
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+The model is only the world: delays, losses, closes, restarts and a wipe. Each decision in it is
+the product's. A running server's close reaches the service at once, which `settle` stands for.
+"""
 
-from everwatch.common.fleet.burial import postgres_witness_gone
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from everwatch.common.model import terms
+from everwatch.common.model.terms import Sighting, Trust
 from everwatch.common.rabbitmq.connection import heartbeat_for
-from everwatch.observer_service.supervisor.lease.trust import Trust
 
-TERM = 5.0
-witnesses = st.sampled_from(["postgres", "broker"])
+TERM, SETTLE = 5.0, 0.04
 
 
-class Terms(RuleBasedStateMachine):
-    """A running server's close reaches the owner at once: that is what the settle time is for."""
+class World:
+    def __init__(self, rng):
+        self.rng, self.now, self.trust = rng, 100.0, Trust(TERM)
+        self.row = SimpleNamespace(renewals=0, queue=None, until=0, proved_at=None, lately=False)
+        self.locked, self.buried = False, None
+        # By witness queue: "held", "returned", or "dropped" by a restart.
+        self.canaries, self.queue, self.heard_at = {}, None, 0.0
+        self.proofs, self.replies, self.suspicion = [], [], None
+        self.watcher_since = 0.0
+        for step in (self.attend, self.reply, self.renew, self.reply):
+            step()
 
-    def __init__(self):
-        super().__init__()
-        self.now, self.trust = 100.0, Trust(TERM)
-        self.connected = {"postgres": True, "broker": True}
-        self.replies = []
-        self.lease_until = self.heard_at = 0.0
-        self.renewals = 0
-        self.seen_locked, self.probe_since = False, 0.0
-        self.suspected_at, self.queue_gone, self.buried = None, False, False
-        for witness in self.connected:
-            self.request(witness)
-            self.reply()
+    def later(self, link, confirm):
+        self.replies.append((link, confirm))
 
-    @rule(seconds=st.sampled_from([0.1, 1.0, 2.4, 4.9, 5.1, 6.1]))
-    def time_passes(self, seconds):
-        self.now += seconds
-
-    @rule(witness=witnesses)
-    def request(self, witness):
-        if self.trust.lapsed(self.now):
-            return
-        self.connected[witness] = True
-        if witness == "broker":
-            self.heard_at = self.now
-        elif self.buried:
-            self.trust.revoke()
-            return
-        else:
-            self.lease_until, self.renewals = self.now + TERM, self.renewals + 1
-        self.replies.append((witness, self.now))
-
-    @precondition(lambda self: self.replies)
-    @rule()
     def reply(self):
-        self.trust.confirm(*self.replies.pop(0), self.now)
+        if self.replies:
+            self.replies.pop(self.rng.randrange(len(self.replies)))[1]()
 
-    @rule(witness=witnesses)
-    def close(self, witness):
-        self.connected[witness] = False
-        self.replies = [reply for reply in self.replies if reply[0] != witness]
-        self.trust.lose(witness)
+    def forget(self, link):
+        self.replies = [reply for reply in self.replies if reply[0] != link]
+        self.trust.lose(link)
         self.trust.lapsed(self.now)
 
-    @rule(witness=witnesses)
-    def the_server_restarts_unseen(self, witness):
-        self.connected[witness] = False
-        if witness == "postgres":
-            self.seen_locked = False
+    def wait(self):
+        self.now += self.rng.choice([0.1, 0.1, 1.0, 1.0, 2.4, 4.9])
+        silent = self.now - self.heard_at >= 2 * heartbeat_for(TERM)
+        if silent and self.canaries.get(self.queue) == "held":
+            self.canaries[self.queue] = "returned"
+
+    def renew(self):
+        if not self.trust.lapsed(self.now) and not self.buried:
+            sent, queue, row = self.now, self.trust.queue, self.row
+            self.locked = row.lately = True
+            row.renewals, row.queue, row.until = row.renewals + 1, queue, sent + TERM
+            self.later("postgres", lambda: self.trust.renewed(sent, self.now, queue, locked=True))
+
+    def attend(self):
+        if self.queue is None:
+            self.queue = f"witness{len(self.canaries)}"
+            self.canaries[self.queue] = "held"
+        if self.canaries[self.queue] == "held":
+            self.heard_at = sent = self.now
+            self.later("broker", lambda queue=self.queue: self.trust.heard(queue, sent, self.now))
+
+    def prove(self):
+        if not self.trust.lapsed(self.now):
+            self.proofs.append(None)
+            self.later("proofs", lambda sent=self.now: self.trust.proved(sent, self.now))
+
+    def close_postgres(self):
+        self.locked = False
+        self.forget("postgres")
+
+    def close_broker(self):
+        if self.canaries.get(self.queue) == "held":
+            self.canaries[self.queue] = "returned"
+        self.queue = None
+        self.forget("broker")
+
+    def restart_postgres_unseen(self):
+        self.locked = self.row.lately = False
+        self.watcher_since, self.suspicion = self.now, None
+
+    def restart_node_unseen(self):
+        self.canaries = dict.fromkeys(self.canaries, "dropped")
+
+    def wipe_broker_unseen(self):
+        self.restart_node_unseen()
+        self.proofs, self.watcher_since = [], self.now
+
+    def look(self):
+        row = self.row
+        until = max(row.until, (row.proved_at or 0) + TERM)
+        seen = Sighting(1, row.renewals, row.queue, self.locked, row.lately, self.now, until)
+        if terms.lock_closed(seen, set()):
+            self.suspicion = seen
+        if terms.may_challenge(seen, self.now - self.watcher_since, TERM, SETTLE):
+            self.proofs.append(seen)
+
+    def probe(self):
+        if seen := self.suspicion:
+            counts = {"held": (0, 1), "returned": (1, 0), "dropped": (0, 0)}
+            if seen.queue is None or terms.canary_returned(*counts[self.canaries[seen.queue]]):
+                self.bury(seen, "early")
+
+    def consume(self):
+        if not self.proofs:
+            return
+        if (seen := self.proofs.pop(0)) is None:
+            self.row.proved_at = self.now
+        elif terms.out_of_time(seen.at, self.row.proved_at, self.now, TERM):
+            self.bury(seen, "late")
+
+    def bury(self, seen, how):
+        if seen.renewals == self.row.renewals:
+            self.buried = how
+
+
+STEPS = {
+    World.wait: 5, World.reply: 10, World.renew: 2, World.attend: 4, World.prove: 5,
+    World.look: 5, World.probe: 3, World.consume: 4, World.close_postgres: 1,
+    World.close_broker: 1, World.restart_postgres_unseen: 0.5, World.restart_node_unseen: 0.5,
+    World.wipe_broker_unseen: 1,
+}  # fmt: skip
+
+
+def test_the_buried_do_not_run():
+    burials = set()
+    for seed in range(20_000):
+        world = World(rng := random.Random(seed))
+        # Each run lacks some steps and favours others, or long outages would hardly occur.
+        weights = [weight * rng.choice([0.01, 1, 1, 4]) for weight in STEPS.values()]
+        for step in rng.choices(list(STEPS), weights, k=100):
+            step(world)
+            if world.buried:
+                assert world.trust.lapsed(world.now), f"seed {seed}: buried {world.buried}"
+                burials.add(world.buried)
+                break
+    assert burials == {"early", "late"}
+
+
+@pytest.mark.parametrize("away", ["postgres", "broker"])
+def test_either_server_is_enough_for_any_time(away):
+    trust = Trust(TERM)
+    trust.heard("queue", 0, 0)
+    trust.renewed(0, 0, "queue", locked=True)
+    trust.lose(away)
+    for now in range(1, 1000):
+        if away == "postgres":
+            trust.heard("queue", now, now + 0.5)
+            trust.proved(now, now + 0.5)
         else:
-            self.probe_since = self.now
-
-    @rule()
-    def the_watcher_takes_its_next_step(self):
-        if self.now - self.heard_at >= 2 * heartbeat_for(TERM):
-            self.connected["broker"] = False
-        if self.suspected_at is None:
-            locked, expired = self.connected["postgres"], self.lease_until < self.now
-            self.seen_locked |= locked
-            if postgres_witness_gone(expired=expired, locked=locked, seen_locked=self.seen_locked):
-                self.suspected_at = self.renewals
-        elif not self.queue_gone:
-            self.queue_gone = self.now - self.probe_since >= TERM and not self.connected["broker"]
-            self.suspected_at = self.suspected_at if self.queue_gone else None
-        else:
-            self.buried |= self.renewals == self.suspected_at
-            self.suspected_at, self.queue_gone = None, False
-
-    @invariant()
-    def the_buried_do_not_run(self):
-        lapsed = self.trust.lapsed(self.now)
-        assert lapsed or not self.buried
-        assert lapsed or self.trust.deadline > self.now
+            trust.renewed(now, now + 0.5, None, locked=True)
+        assert not trust.lapsed(now + 1.4)
 
 
-TestTerms = Terms.TestCase
-TestTerms.settings = settings(max_examples=300, stateful_step_count=30)
+def test_a_node_that_only_answers_gives_no_time():
+    trust = Trust(TERM)
+    trust.heard("queue", 1, 1)
+    trust.renewed(1, 1, "queue", locked=True)
+    trust.heard("queue", 5, 5)
+    assert trust.lapsed(6)
 
 
-def test_one_witness_is_enough_for_any_time():
-    for witness in ("postgres", "broker"):
-        trust = Trust(TERM)
-        for now in range(1, 1000):
-            trust.confirm(witness, now, now + 0.5)
-            assert not trust.lapsed(now + 1.4)
+def test_behind_a_pooler_time_alone_counts():
+    trust = Trust(TERM)
+    trust.renewed(1, 1, None, locked=False)
+    trust.lose("postgres")
+    assert trust.deadline == 6
 
 
 def test_the_term_counts_from_the_request_and_a_late_reply_revives_nothing():
     trust = Trust(TERM)
-    trust.confirm("postgres", sent=1, now=5)
+    trust.renewed(1, 5, None, locked=True)
     assert trust.deadline == 6
-    trust.confirm("broker", sent=5, now=6.5)
+    trust.proved(5, 6.5)
     assert trust.lapsed(6.5)
+
+
+def test_a_challenge_that_outlived_the_proofs_before_it_buries_nobody():
+    assert terms.out_of_time(100, None, 101, TERM)
+    assert not terms.out_of_time(100, None, 3700, TERM)
+
+
+def test_only_a_watcher_that_would_have_seen_a_wipe_challenges():
+    expired = Sighting(1, 1, "queue", False, False, at=100, until=99)
+    assert terms.may_challenge(expired, TERM, TERM, SETTLE)
+    assert not terms.may_challenge(expired, TERM - 1, TERM, SETTLE)
 
 
 def test_the_broker_outwaits_every_term():

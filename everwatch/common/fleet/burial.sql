@@ -1,19 +1,16 @@
--- name: look
--- The Postgres witness of each live service. The locks are read after the rows' snapshot was
--- taken, so a lock that is missing here was missing after that count of renewals.
-SELECT id, renewals, lease_until < now() AS expired, id = ANY (ARRAY(
-    SELECT objid::bigint FROM pg_locks
-    WHERE locktype = 'advisory' AND classid = $1::int::oid AND granted
-      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-)) AS locked
-FROM everwatch.services WHERE live_name IS NOT NULL
-
 -- name: end
--- Fails if the lease was renewed since it was seen gone. A service that ends itself passes null.
+-- A watcher gives the renewals that it saw. A service that ends itself gives its name, since a
+-- replica that lacked its row may have given the id to another.
 UPDATE everwatch.services
-SET live_name = NULL, status = $3, ended_at = now(), ready = false, busy = false
-WHERE id = $1 AND live_name IS NOT NULL AND renewals = coalesce($2, renewals)
-RETURNING name
+SET live_name = NULL, status = $4, ended_at = now(), ready = false, busy = false
+WHERE id = $1 AND live_name = coalesce($3, live_name) AND renewals = coalesce($2, renewals)
+RETURNING name, pool
+
+-- name: kinds
+SELECT id, kind FROM everwatch.observers WHERE owner = $1
+
+-- name: oldest
+SELECT min(id) FROM everwatch.services WHERE live_name IS NOT NULL
 
 -- name: times
 -- When a service was last known to live, and the present. Its record may have been purged.
@@ -31,3 +28,12 @@ WITH RECURSIVE owners(id) AS (
 SELECT id FROM owners WHERE id IS NOT NULL AND NOT EXISTS (
     SELECT FROM everwatch.services s WHERE s.id = owners.id AND live_name IS NOT NULL
 )
+
+-- name: members
+-- The services of a pool that take work, each with the load that it has or is about to have.
+SELECT id, name, pool, kinds, capacity,
+    (SELECT count(*) FROM everwatch.observers WHERE owner = s.id AND target IS NULL)
+    + (SELECT count(*) FROM everwatch.observers WHERE target = s.id) AS load
+FROM everwatch.services s
+WHERE live_name IS NOT NULL AND pool = $1 AND ready AND NOT draining AND lease_until > now()
+ORDER BY id

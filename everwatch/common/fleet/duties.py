@@ -4,26 +4,25 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from everwatch.common.fleet.burial import Looked, Watcher
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.fleet.outbox import Relay
+from everwatch.common.fleet.start_queues import StartQueues
 from everwatch.common.fleet.upkeep import Upkeep
+from everwatch.common.fleet.watcher import Looked, Watcher
 from everwatch.common.postgres.backlogs import Backlogs
 from everwatch.common.postgres.database import Database
-from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.loops import repeat
 
 
 class Duties:
-    """Start it once the schema is in place. `probe` is the link over which burial looks."""
+    """Start it once the schema is in place."""
 
     def __init__(
         self,
         installation: Installation,
         databases: Sequence[Database],
-        probe: Link,
         me: int | None = None,
         looked: Looked = lambda live, dying: None,
     ) -> None:
@@ -32,9 +31,18 @@ class Duties:
         self.publisher = Publisher(installation)
         self.relay = Relay(database, self.publisher)
         self.router = InboxRouter(installation, database, self.publisher)
-        self.watcher = Watcher(settings, databases, self.publisher, probe, me, looked)
+        self.watcher = Watcher(installation, databases, self.publisher, me, looked)
+        self.start_queues = StartQueues(installation, self.watcher.proofs)
         self._backlogs, self._tick = Backlogs(settings, database), settings.tick
-        self._upkeep = Upkeep(settings, database, self.publisher, self.relay, self.router)
+        self._upkeep = Upkeep(
+            settings,
+            database,
+            self.publisher,
+            self.relay,
+            self.router,
+            self.watcher,
+            self.start_queues,
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

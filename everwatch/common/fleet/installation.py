@@ -12,11 +12,11 @@ from functools import partial
 from typing import NamedTuple
 
 from aio_pika.exceptions import ChannelNotFoundEntity
-from yarl import URL
 
 from everwatch.common.postgres import schema
-from everwatch.common.postgres.database import Database, statements
+from everwatch.common.postgres.database import Database, OwnConnection, statements
 from everwatch.common.rabbitmq.connection import Connection
+from everwatch.common.rabbitmq.nodes import Nodes
 from everwatch.common.rabbitmq.topology import Names
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import EverwatchError, Misconfigured, Mismatch, Unavailable
@@ -37,7 +37,7 @@ class Shared(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "Shared":
-        url = URL(settings.broker_url.get_secret_value())
+        url = settings.broker_nodes[0]
         return cls(settings.broker_prefix, url.path[1:] or "/", settings.term)
 
 
@@ -63,6 +63,7 @@ class Installation:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings, self._database = settings, database
         self.names = Names(settings.broker_prefix)
+        self.nodes = Nodes(len(settings.broker_nodes))
         self._admitted: set[str] = set()
         self._admitting = asyncio.Lock()
 
@@ -71,16 +72,30 @@ class Installation:
         await schema.ensure(self._database)
         given = Shared.of(self.settings)
         found = partial(self._found, given)
-        self.names.identity, self.names.mark, recorded = await persist(
+        names = self.names
+        names.identity, names.mark, names.generation, recorded = await persist(
             "joining the installation", found, only=Unavailable
         )
         if problem := disagreement(given, recorded):
             raise Mismatch(f"{problem}; {_TO_CHANGE}")
 
-    async def _found(self, given: Shared) -> tuple[str, str, Shared]:
+    async def _found(self, given: Shared) -> tuple[str, str, int, Shared]:
         await self._database.fetch(SQL["found"], *given)
-        ((identity, mark, *recorded),) = await self._database.fetch(SQL["read"])
-        return identity, mark, Shared(*recorded)
+        ((identity, mark, generation, *recorded),) = await self._database.fetch(SQL["read"])
+        return identity, mark, generation, Shared(*recorded)
+
+    async def follow(self, own: OwnConnection) -> bool:
+        """Whether the start queues have been replaced since the last call."""
+        ((_, mark, generation, *_),) = await own.fetch(SQL["read"])
+        if mark != self.names.mark:
+            raise Mismatch("the installation was reconfigured; start again with its settings")
+        replaced, self.names.generation = generation != self.names.generation, generation
+        return bool(replaced)
+
+    async def raise_generation(self, seen: int) -> bool:
+        """False if another process has done so."""
+        ((self.names.generation, raised),) = await self._database.fetch(SQL["raise"], seen)
+        return bool(raised)
 
     async def try_broker(self) -> None:
         """Refuse another installation's broker now, if it answers."""
@@ -93,11 +108,20 @@ class Installation:
 
     async def dial(self, connection: Connection, role: str) -> None:
         """Open it, and raise `Mismatch` unless it leads to the installation's broker."""
+        node = self.nodes.current
         try:
-            await connection.open(self.settings, role)
-        except Misconfigured as error:
+            await connection.open(self.settings, role, node)
+            if connection.address not in self._admitted:
+                await self._admit(connection)
+        except EverwatchError as error:
+            self.nodes.pass_over(node)
             # Settings that have worked may work again, and exiting would end the observers.
-            raise error if self._admitted else Mismatch(str(error)) from None
+            if isinstance(error, Mismatch | Misconfigured):
+                raise (Misconfigured if self._admitted else Mismatch)(str(error)) from None
+            raise
+        self.nodes.opened(connection, role)
+
+    async def _admit(self, connection: Connection) -> None:
         async with self._admitting:
             if connection.address not in self._admitted:
                 await self._recognise(connection)

@@ -3,7 +3,13 @@ INSERT INTO everwatch.installation (id, prefix, virtual_host, term) VALUES (1, $
 ON CONFLICT DO NOTHING
 
 -- name: read
-SELECT identity, mark, prefix, virtual_host, term FROM everwatch.installation
+SELECT identity, mark, generation, prefix, virtual_host, term FROM everwatch.installation
+
+-- name: raise
+WITH raised AS (
+    UPDATE everwatch.installation SET generation = $1 + 1 WHERE generation = $1 RETURNING id
+)
+SELECT greatest(generation, $1 + 1), EXISTS (SELECT FROM raised) FROM everwatch.installation
 
 -- name: brokers
 -- Only a process that is connected to a broker does the upkeep.

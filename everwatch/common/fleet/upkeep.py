@@ -10,9 +10,10 @@ from typing import NoReturn
 from everwatch.common.fleet import burial
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.outbox import Relay
+from everwatch.common.fleet.start_queues import StartQueues
+from everwatch.common.fleet.watcher import Watcher
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
-from everwatch.common.model.placement import Member
 from everwatch.common.postgres import observers, replan, succession
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.postgres.observers import CHUNK
@@ -26,10 +27,6 @@ SQL = statements(__file__)
 BUSY_TICKS = 30
 
 
-async def members(database: Database, pool: str) -> list[Member]:
-    return [Member(*row) for row in await database.fetch(SQL["members"], pool)]
-
-
 class Upkeep:
     def __init__(
         self,
@@ -38,23 +35,31 @@ class Upkeep:
         publisher: Publisher,
         relay: Relay,
         router: InboxRouter,
+        watcher: Watcher,
+        queues: StartQueues,
     ) -> None:
         self._tick, self._database, self._publisher = settings.tick, database, publisher
         self._relay, self._router, self._term = relay, router, settings.term
+        self._watcher, self._queues = watcher, queues
         self._me = uuid.uuid4().hex
         # What the last round saw.
         self._unqueued: dict[str, set[tuple[int, int]]] = {}
         self._stale: set[str] = set()
 
     async def run(self) -> NoReturn:
-        await repeat("upkeep", self._round, self._tick)
+        try:
+            await repeat("upkeep", self._round, self._tick)
+        finally:
+            self._queues.probe.close()
 
     async def _round(self) -> None:
         unqueued, stale = self._unqueued, self._stale
         self._unqueued, self._stale = {}, set()
         if not self._publisher.healthy:
+            self._watcher.proofs.doubt.ring()
             return
         for todo in await self._database.fetch(SQL["turn"], self._me, 2.5 * self._tick):
+            self._watcher.watch()
             async with self._database.connection() as connection:
                 await replan.replan(connection)
             if todo["outbox"]:
@@ -79,12 +84,12 @@ class Upkeep:
     async def _check(
         self, pool: str, waits: bool, unqueued: set[tuple[int, int]] | None, was_stale: bool
     ) -> None:
-        depth = await self._publisher.depth(pool)
+        depth = await self._queues.depth(pool)
         counts = await self._database.fetch(SQL["count_waiting"], pool) if waits else [(0, 0)]
         waiting, ticketless = counts[0]
         if depth > waiting and was_stale:
             # A full fleet consumes nothing, so stale messages would delay the next failover.
-            await self._publisher.purge(pool)
+            await self._queues.purge(pool)
             self._publish(pool, await self._tickets(pool))
         elif depth > waiting:
             self._stale.add(pool)
@@ -104,13 +109,12 @@ class Upkeep:
 
     async def _place(self, pool: str) -> None:
         """Direct the observers that a service had to turn down to one that has their kind."""
-        able = await members(self._database, pool)
+        able = await burial.members(self._database, pool)
         kinds = list({kind for member in able for kind in member.kinds if member.takes(kind)})
         directed = []
         for id, kind in await self._database.fetch(SQL["ticketless"], pool, kinds):
-            if target := placement.emptiest(able, kind):
-                target.load += 1
-                directed.append((id, new_ticket(), target.id))
+            if target := placement.assign(able, kind):
+                directed.append((id, new_ticket(), target))
         for chunk in chunks(sorted(directed), CHUNK):
             issued = await self._database.fetch(observers.SQL["issue"], *columns(chunk, 3))
             self._publisher.dispatch(Dispatch([Ticket(*row) for row in issued]))

@@ -36,12 +36,3 @@ WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NOT NULL
 SELECT id, kind FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND kind = ANY($2)
   AND follows IS NULL
-
--- name: members
--- The services of a pool that take work, each with the load that it has or is about to have.
-SELECT id, name, pool, kinds, capacity,
-    (SELECT count(*) FROM everwatch.observers WHERE owner = s.id AND target IS NULL)
-    + (SELECT count(*) FROM everwatch.observers WHERE target = s.id) AS load
-FROM everwatch.services s
-WHERE live_name IS NOT NULL AND pool = $1 AND ready AND NOT draining AND lease_until > now()
-ORDER BY id

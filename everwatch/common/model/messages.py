@@ -38,9 +38,24 @@ class Report(Struct, array_like=True, gc=False):
     reason: Prose
 
 
+class Proof(Struct, tag=True):
+    """This service lives. With none, it only asks whether a majority of the broker answers."""
+
+    service: Id | None = None
+
+
+class Challenge(Struct, tag=True):
+    """At this time on the database's clock, after so many renewals, its lease had expired."""
+
+    service: Id
+    renewals: Id
+    at: float
+
+
 encode = msgspec.json.Encoder().encode
 decode_start = msgspec.json.Decoder(Start).decode
 decode_signal = msgspec.json.Decoder(Signal).decode
+decode_proof = msgspec.json.Decoder(Proof | Challenge).decode
 decode_reports = msgspec.json.Decoder(list[Report]).decode
 
 # What the decoders raise for bytes that are not a message of ours.

@@ -27,6 +27,14 @@ def emptiest(members: Iterable[Member], kind: str) -> Member | None:
     return min(able, key=lambda member: (member.load + 1) / member.capacity, default=None)
 
 
+def assign(members: Iterable[Member], kind: str) -> int | None:
+    """Count one more on the emptiest member, and return its id."""
+    if (member := emptiest(members, kind)) is None:
+        return None
+    member.load += 1
+    return member.id
+
+
 def successor(members: Sequence[Member], kind: str, share: int) -> Member | None:
     """Where an observer of a leaving service goes: to the newest member below `share`.
 

@@ -41,11 +41,19 @@ WHERE h.observer = u.id AND h.n <= u.n - $3
 -- changes nothing more, and `inspect` then finds what the first try did. One that must wait for a
 -- runner to start is not `processing` until that runner says so.
 WITH me AS (
-    SELECT id, name, pool, kinds FROM everwatch.services
+    SELECT id, name, pool, kinds, (
+        -- A replica or a backup may lack the last epochs that were given out.
+        SELECT CASE WHEN lineage = everwatch.lineage() THEN 0
+                    ELSE (date_part('epoch', now()) * 1000)::bigint END
+        FROM everwatch.installation
+    ) AS least_epoch
+    FROM everwatch.services
     WHERE id = $1 AND live_name IS NOT NULL FOR KEY SHARE
 ), changed AS (
     UPDATE everwatch.observers o
-    SET owner = me.id, last_owner = me.id, service = me.name, epoch = o.epoch + 1, seq = 0,
+    SET owner = me.id, last_owner = me.id, service = me.name, seq = 0,
+        epoch = greatest(o.epoch + 1, me.least_epoch),
+        trace = CASE WHEN o.trace_epoch = o.epoch THEN o.trace END,
         commit_seq = 0, ordered = false, isolated = o.isolated OR u.isolate,
         target = CASE WHEN o.owner IS NOT NULL THEN o.target END,
         claimed_at = now(), changed_at = now(), changes = o.changes + 1,
@@ -87,7 +95,7 @@ SELECT {claimed} FROM changed
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
 coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing',
-CASE WHEN epoch = trace_epoch + 1 THEN trace END, isolated, stateful
+trace, isolated, stateful
 
 -- name: inspect
 SELECT owner, ticket, ordered, {claimed} FROM everwatch.observers WHERE id = ANY($1::bigint[])

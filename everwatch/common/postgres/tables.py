@@ -77,6 +77,9 @@ Table(
     # Where its broker has been reached, and what the marker on that broker is called.
     column("addresses", ARRAY(Text), "'{}'"),
     column("mark", Text, _DRAWN),
+    column("generation", BigInteger, "0"),
+    # The Postgres that it began on. On any other, epochs follow the clock, so that none repeats.
+    Column("lineage", Text, server_default=text("everwatch.lineage()")),
 )
 
 services = Table(
@@ -98,11 +101,14 @@ services = Table(
     column("renewed_at", Time, "now()"),
     column("lease_until", Time),
     column("renewals", BigInteger, "0"),
+    Column("proved_at", Time),
     Column("ended_at", Time),
     # The rest is what the service said of itself at its last renewal.
     column("ready", Boolean, "false"),
     column("busy", Boolean, "false"),
-    column("on_broker", Boolean, "false"),
+    # The queue whose canary it holds, and the transaction that renewed it under its lock.
+    Column("witness", Text),
+    Column("locked_in", BigInteger),
     column("note", Text, "''"),
     column("cpu", Double, "0"),
     column("memory", BigInteger, "0"),

@@ -11,7 +11,6 @@ from typing import Any, NoReturn, TypeAlias, cast
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
 from pamqp.exceptions import PAMQPException
-from yarl import URL
 
 from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.misconfiguration import explained
@@ -52,15 +51,16 @@ class Connection:
         self._amqp: AbstractConnection | None = None
         self._deadlines: set[asyncio.Timeout] = set()
         self._opened_at = self._loop.time()
-        self.address = ""
+        self.address, self.node = "", 0
         self.lost: str | None = None
 
     @property
     def age(self) -> float:
         return self._loop.time() - self._opened_at
 
-    async def open(self, settings: Settings, role: str) -> None:
-        url = URL(settings.broker_url.get_secret_value()).update_query(
+    async def open(self, settings: Settings, role: str, node: int = 0) -> None:
+        self.node = node
+        url = settings.broker_nodes[node].update_query(
             heartbeat=self._heartbeat or heartbeat_for(settings.term), name=f"everwatch {role}"
         )
         self.address = f"{url.host}:{url.port}" if url.port else str(url.host)
@@ -182,6 +182,7 @@ async def consume_batches(
     queue: str,
     handle: Callable[[list[Incoming]], Awaitable[object]],
     prefetch: int,
+    subscribed: Callable[[], None] = lambda: None,
 ) -> NoReturn:
     """Acknowledge each batch once it is handled. An error leaves it for the next consumer."""
     channel = await connection.channel(vital=True)
@@ -193,4 +194,5 @@ async def consume_batches(
     batcher = Batcher(settle, prefetch)
     await channel.set_qos(prefetch_count=prefetch)
     await driver.consume(channel, queue, batcher.add)
+    subscribed()
     await batcher.run()

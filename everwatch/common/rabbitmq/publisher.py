@@ -12,7 +12,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from aio_pika import DeliveryMode, Message
@@ -66,7 +66,6 @@ class _Open:
     connection: Connection
     plain: Channel
     durable: Channel
-    pools: set[str] = field(default_factory=set)
 
 
 class Home(Protocol):
@@ -156,33 +155,16 @@ class Publisher:
         except _TooLarge as over:
             self._too_large(self.names.errors, "a malformed message", len(body), over.limit)
 
-    async def depth(self, pool: str) -> int:
-        """How many messages wait in the pool's queue."""
-        now = self._current()
-        async with now.connection.guard(2 * self._term):
-            await self._declare(now, pool)
-            found = await now.plain.get_queue(self.names.start(pool))
-        return found.declaration_result.message_count or 0
-
-    async def purge(self, pool: str) -> None:
-        now = self._current()
-        async with now.connection.guard(2 * self._term):
-            await (await now.plain.get_queue(self.names.start(pool), ensure=False)).purge()
-
     def _current(self) -> _Open:
         if self._open is None:
             raise Unavailable("RabbitMQ is unreachable")
         return self._open
 
     async def _prepare(self, connection: Connection) -> None:
-        await topology.declare_common(connection, self.names)
+        async with connection.guard(2 * self._term):
+            await topology.declare_common(connection, self.names)
         plain = await connection.channel(vital=True)
         self._open = _Open(connection, plain, await _transactional(connection))
-
-    async def _declare(self, now: _Open, pool: str) -> None:
-        if pool not in now.pools:
-            await topology.declare_start(now.connection, self.names, pool)
-            now.pools.add(pool)
 
     def _refused(self, where: str) -> None:
         what = "a queue refused a message and misses it; is it full, with overflow reject-publish?"
@@ -252,8 +234,6 @@ class Publisher:
                 if signals := b"".join(self._signals(now.plain, batch)):
                     await now.connection.driver.write(signals)
                 tickets = [ticket for dispatch in batch for ticket in dispatch.tickets]
-                for pool in {ticket.pool for ticket in tickets}:
-                    await self._declare(now, pool)
                 for chunk in chunks(tickets, 1000):
                     starts = b"".join([self._start(now.plain, ticket) for ticket in chunk])
                     await now.connection.driver.write(starts, wait=True)
@@ -277,4 +257,4 @@ class Publisher:
         for owner, ids in wakes.items():
             for chunk in chunks(list(ids), 5000):
                 body = messages.encode(Signal(wake=list(chunk)))
-                yield frames(channel, "", self.names.stop_queue(owner), body)
+                yield frames(channel, self.names.stop, str(owner), body)

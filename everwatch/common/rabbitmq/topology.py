@@ -1,20 +1,28 @@
-"""Our queues and exchanges. All are classic, and all can be declared again at any time."""
+"""Our queues and exchanges. All can be declared again at any time.
 
+A queue whose messages cannot be rebuilt from the rows is a quorum queue, and outlives a node.
+"""
+
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
+from aio_pika.abc import AbstractQueue
 from aio_pika.exceptions import ChannelPreconditionFailed
 
 from everwatch.common.model.topics import LIFECYCLE
-from everwatch.common.rabbitmq.connection import Connection
+from everwatch.common.rabbitmq.connection import Channel, Connection
 
 _CLASSIC: dict[str, Any] = {"x-queue-type": "classic"}
-_CAPPED = _CLASSIC | {"x-max-length": 100_000, "x-max-length-bytes": 256 * 2**20}
+# From 4.0 a quorum queue would drop a message on its 21st return, and before it -1 means the first.
+_QUORUM: dict[str, Any] = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+_CAPPED = _QUORUM | {"x-max-length": 100_000, "x-max-length-bytes": 256 * 2**20}
 # Several may consume, but one at a time, which keeps the order.
 _IN_ORDER: dict[str, Any] = {"x-single-active-consumer": True}
 # So that the queues of a database that was dropped do not stay for ever.
 _EXPIRING: dict[str, Any] = {"x-expires": 30 * 86400 * 1000}
-_TEN_YEARS_MS = 10 * 365 * 86400 * 1000
+_HOUR_MS = 3600 * 1000
+_TEN_YEARS_MS = 10 * 365 * 24 * _HOUR_MS
 
 
 @dataclass
@@ -24,6 +32,8 @@ class Names:
     prefix: str
     identity: str = ""
     mark: str = ""
+    # Of the queues for start messages; see `start_queues`.
+    generation: int = 0
 
     def _own(self, name: str) -> str:
         return f"{self.prefix}.{name}.{self.identity}"
@@ -34,16 +44,22 @@ class Names:
         return self._own(f"mark.{self.mark}")
 
     def start(self, pool: str) -> str:
-        return self._own(f"start.{pool}")
+        return self._own(f"start.{pool}.g{self.generation}")
 
     def home(self, service: int) -> str:
-        return self._own(f"home.{service}")
+        return self._own(f"home.{service}.g{self.generation}")
 
-    def stop_queue(self, service: int) -> str:
-        return self._own(f"stop.{service}")
+    def fresh(self, role: str, service: int) -> str:
+        """For one connection's own queue. An earlier one's may be on a node that is gone."""
+        return self._own(f"{role}.{service}.{secrets.token_hex(6)}")
+
+    @property
+    def proofs(self) -> str:
+        return self._own("proofs")
 
     @property
     def stop(self) -> str:
+        """The exchange for signals: to all services with an empty key, and to one with its id."""
         return self._own("stop")
 
     @property
@@ -82,17 +98,17 @@ async def declare_common(connection: Connection, names: Names) -> None:
         await _declare(connection, queue, _CAPPED | more, {"x-overflow": "drop-head"})
     async with connection.brief_channel() as channel:
         await channel.declare_exchange(names.marker, durable=True)
-        await channel.declare_exchange(names.stop, "fanout", durable=True)
+        await channel.declare_exchange(names.stop, durable=True)
         for exchange in (names.events, names.resend):
             await channel.declare_exchange(exchange, "topic", durable=True)
-        arguments = _CLASSIC | _IN_ORDER | _EXPIRING
+        arguments = _QUORUM | _IN_ORDER | _EXPIRING
         await channel.declare_queue(names.inbox, durable=True, arguments=arguments)
         failed = await channel.get_queue(names.failed, ensure=False)
         await failed.bind(names.events, f"{LIFECYCLE}.failed")
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
-    await _declare_held(connection, names.start(pool), _CLASSIC | _EXPIRING)
+    await _declare_held(connection, names.start(pool), _CLASSIC | {"x-expires": _HOUR_MS})
 
 
 async def declare_home(connection: Connection, names: Names, pool: str, service: int) -> None:
@@ -104,6 +120,31 @@ async def declare_home(connection: Connection, names: Names, pool: str, service:
         "x-expires": 60_000,
     }
     await _declare_held(connection, names.home(service), arguments)
+
+
+async def declare_proofs(connection: Connection, names: Names) -> None:
+    """They pile up while Postgres is away, and matter only for a few terms."""
+    arguments = _QUORUM | _IN_ORDER | _EXPIRING | {"x-message-ttl": _HOUR_MS}
+    async with connection.brief_channel() as channel:
+        await channel.declare_queue(names.proofs, durable=True, arguments=arguments)
+
+
+async def declare_signals(channel: Channel, names: Names, service: int) -> AbstractQueue:
+    exchange = await channel.declare_exchange(names.stop, durable=True)
+    name = names.fresh("stop", service)
+    queue = await channel.declare_queue(name, exclusive=True, arguments=_CLASSIC)
+    for key in ("", str(service)):
+        await queue.bind(exchange, key)
+    return queue
+
+
+async def declare_witness(connection: Connection, name: str, term: float) -> None:
+    """On the connection's own node: another would return the canary on losing sight of that one.
+
+    It is durable so that it outlasts its connection, for as long as that is of any use.
+    """
+    local = dict.fromkeys(("x-queue-leader-locator", "x-queue-master-locator"), "client-local")
+    await _declare_held(connection, name, _CLASSIC | local | {"x-expires": round(2000 * term)})
 
 
 async def _declare_held(connection: Connection, queue: str, arguments: dict[str, Any]) -> None:

@@ -34,7 +34,8 @@ _newest = s.id.in_(select(func.max(_later.id)).group_by(_later.name))
 _SERVICES = Query(
     select(
         *(column for column in s if column.name in Service.model_fields),
-        *s["draining", "on_broker", "note"],
+        *s["draining", "note"],
+        s.witness.is_not(None).label("on_broker"),
         (s.lease_until > func.now()).label("leased"),
         select(count).where(o.owner == s.id).label("running"),
     ).order_by(s.name, s.id),

@@ -9,7 +9,7 @@ from functools import partial
 
 import uvloop
 
-from everwatch.common.fleet.burial import end_service
+from everwatch.common.fleet.burial import resign
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import Database
 from everwatch.common.settings import ServiceSettings
@@ -89,7 +89,7 @@ class Service:
         await self._installation.try_broker()
         if self._me is not None:
             # Its runners are known to be dead, so the steps of a burial are not needed.
-            end = partial(end_service, database, settings.term, self._me, None)
+            end = partial(resign, database, settings.term, self._me, settings.name)
             await persist("ending the last session", end, only=Unavailable)
         capacity = self._resources.capacity
         self._me = await register(

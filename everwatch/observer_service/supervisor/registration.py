@@ -12,7 +12,6 @@ from everwatch.common.fleet.installation import Installation
 from everwatch.common.model.spec import KindInfo
 from everwatch.common.postgres import inboxes
 from everwatch.common.postgres.database import Database, statements
-from everwatch.common.rabbitmq.connection import Link
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import EverwatchError, Unavailable
 from everwatch.common.util.loops import persist
@@ -34,9 +33,8 @@ async def register(
     if (me := await persist("registering", enter, only=Unavailable)) is not None:
         return me
     # No manager or other service need be up to do the burying.
-    probe = Link(installation.dial, "probe")
-    duties = Duties(installation, [database], probe)
-    watching = [asyncio.create_task(part.run()) for part in (probe, duties.watcher)]
+    watcher = Duties(installation, [database]).watcher
+    watching = asyncio.create_task(watcher.run())
     log.info("waiting to see whether the service that is called %s is dead", settings.name)
     try:
         renewals = set()
@@ -49,12 +47,12 @@ async def register(
                         f"a live service is already called {settings.name} (process {pid} on "
                         f"{host}); stop it, or choose another --name"
                     )
+            watcher.watch()
             await asyncio.sleep(settings.tick / 5)
         return me
     finally:
-        for task in watching:
-            task.cancel()
-        await asyncio.wait(watching)
+        watching.cancel()
+        await asyncio.wait([watching])
         database.mark(None)
 
 

@@ -6,16 +6,18 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from everwatch.common.fleet.burial import end_service
+from everwatch.common.fleet import burial
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import messages
+from everwatch.common.model.terms import Trust
 from everwatch.common.postgres.database import Database
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, repeat
 from everwatch.observer_service.ipc import kernel
-from everwatch.observer_service.supervisor.lease.witnesses import Condition, News, Witnesses
+from everwatch.observer_service.supervisor.lease.broker import BrokerWitness
+from everwatch.observer_service.supervisor.lease.postgres import Condition, Lease, News
 from everwatch.observer_service.supervisor.ownership.handover import Handover
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.repairs import Repairs
@@ -30,7 +32,7 @@ BURST = 200
 
 
 class Lapsed(Exception):
-    """Both witnesses were gone at once, so the runners have been killed."""
+    """It had no witness or no time left, so the runners have been killed."""
 
 
 class Session:
@@ -47,18 +49,22 @@ class Session:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._settings, self._me, self._resources, self._runners = settings, me, resources, runners
-        self._witnesses = witnesses = Witnesses(
-            installation,
+        self._trust = trust = Trust(settings.term)
+        self._lease = lease = Lease(
+            settings,
             database,
             me,
+            trust,
             changed=self._trust_changed,
             condition=self._condition,
             news=self._news,
-            signalled=self._signalled,
         )
         # The reconciler stands on the duties and the requests on it, so two calls go back up late.
         self._duties = duties = Duties(
-            installation, [database], witnesses.link, me, lambda *seen: reconciler.looked(*seen)
+            installation, [database], me, lambda *seen: reconciler.looked(*seen)
+        )
+        witness = BrokerWitness(
+            duties, me, trust, changed=self._trust_changed, signalled=self._signalled
         )
         reconciler: Reconciler = Reconciler(
             settings,
@@ -68,19 +74,19 @@ class Session:
             runners,
             accepting=lambda: self._accepting,
             settle=lambda slot, then: requests.settle(slot, then),
-            toggled=witnesses.renew.ring,
+            toggled=lease.renew.ring,
         )
         requests: Requests = Requests(settings, me, duties, reconciler, tasks)
         self.reconciler, self.requests = reconciler, requests
-        self._repairs = Repairs(settings, me, duties, reconciler)
+        self._repairs = Repairs(settings, me, duties, reconciler, lease, requests.stored)
         self._handover = Handover(settings, me, duties, reconciler, runners.kinds)
         self._malformed = Batcher(self._set_aside)
         self._lapse, self._moves = asyncio.Event(), Bell()
         self._accepting = self._leaving = False
         self._short = resources.short_of_memory()
         self._arrivals = 0
-        parts = (witnesses.link, duties, requests, self._repairs, self._malformed, reconciler)
-        for work in (witnesses.lease(), self._tick(), self._fence(), *(p.run() for p in parts)):
+        parts = (lease, witness, duties, requests, self._repairs, self._malformed, reconciler)
+        for work in (self._tick(), self._fence(), *(p.run() for p in parts)):
             tasks.create_task(work)
         # Two ticks, so that the others have said what room the last round has left them.
         pass_on = partial(self._handover.pass_on, runners.solos)
@@ -88,7 +94,9 @@ class Session:
         self._moving = tasks.create_task(repeat("moving", self._handover.move, None, self._moves))
 
     def _trust_changed(self) -> None:
-        trust = self._witnesses.trust
+        trust = self._trust
+        if trust.queue != self._lease.named:
+            self._lease.renew.ring()
         if trust.lapsed(kernel.now()):
             self._runners.kill()
             self._lapse.set()
@@ -97,7 +105,7 @@ class Session:
         self._review()
 
     def _review(self) -> None:
-        usable = self._witnesses.has("postgres") and not self._duties.database.down
+        usable = self._trust.leased(kernel.now()) and not self._duties.database.down
         accepting = usable and not (self._handover.draining or self._note())
         if accepting != self._accepting:
             self._accepting = accepting
@@ -136,14 +144,14 @@ class Session:
         self.reconciler.order(signal.end)
         self.requests.inbox_reads.wake(signal.wake)
         if signal.renew:
-            self._witnesses.renew.ring()
+            self._lease.renew.ring()
 
     async def _set_aside(self, batch: list[tuple[bytes, Exception]]) -> None:
         # Every service gets its own copy from the fanout, and one of them is enough to keep.
         publisher = self._duties.publisher
-        if self._me == min(self._duties.watcher.live, default=self._me):
-            for body, error in batch:
-                with suppress(Unavailable):
+        with suppress(Unavailable):
+            if self._me == await burial.oldest(self._duties.database):
+                for body, error in batch:
                     await publisher.quarantine(publisher.names.stop, body, error)
 
     async def _tick(self) -> NoReturn:
@@ -151,6 +159,7 @@ class Session:
             await asyncio.sleep(self._settings.tick)
             self._short = self._resources.short_of_memory()
             self._trust_changed()
+            self.reconciler.start_queue.follow_generation()
             self._runners.check(outage=self.requests.check())
 
     async def _fence(self) -> NoReturn:
@@ -163,7 +172,7 @@ class Session:
         log.info("handing on %d observers", len(reconciler.slots))
         self._leaving = self._handover.draining = True
         self._review()
-        self._witnesses.renew.ring()
+        self._lease.renew.ring()
         self._moving.cancel()
         self._handover.deadline = loop.time() + settings.shutdown_timeout
         paced = [asyncio.create_task(work) for work in (self._handover.move(), hurry.wait())]
@@ -182,9 +191,9 @@ class Session:
         await self._runners.close(gently=True)
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(settings.term):
-                end = partial(end_service, self._duties.database, settings.term, self._me)
-                if freed := await end(None, "stopped"):
-                    self._duties.publisher.dispatch(freed)
+                me = (settings.term, self._me, settings.name)
+                freed = await burial.resign(self._duties.database, *me, "stopped")
+                self._duties.publisher.dispatch(freed)
                 await self._duties.publisher.flush()
 
     def _stranded(self) -> bool:

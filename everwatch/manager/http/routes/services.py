@@ -7,7 +7,7 @@ from fastapi import Query
 from starlette.requests import Request
 
 from everwatch.common.api import Access, Kind, Overview, Page, Rebalance, Rebalanced, Service
-from everwatch.common.fleet import upkeep
+from everwatch.common.fleet import burial
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.spec import Strict
@@ -88,7 +88,7 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
         moves = []
         names: dict[int, str] = {}
         for pool in [body.pool] if body.pool else pools:
-            members = await upkeep.members(manager.writes, pool)
+            members = await burial.members(manager.writes, pool)
             names |= {member.id: member.name for member in members}
             placed: Any = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
             moves += placement.rebalance(members, placed) if members else []

@@ -14,7 +14,7 @@ from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.ipc.wire import Begin
-from everwatch.observer_service.supervisor.ownership.slots import Miss, Slot
+from everwatch.observer_service.supervisor.ownership.slots import Miss, Owned, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
 
 SQL = statements(__file__)
@@ -139,8 +139,9 @@ class Ownership:
     async def orders(self) -> list[tuple[int, int]]:
         return await self._pairs(SQL["orders"])
 
-    async def owned(self) -> dict[int, int]:
-        return dict(await self._pairs(SQL["owned"]))
+    async def owned(self) -> dict[int, Owned]:
+        rows = await self._database.fetch(SQL["owned"], self._me)
+        return {id: Owned(*rest) for id, *rest in rows}
 
     async def _pairs(self, statement: str, *arguments: object) -> list[tuple[int, int]]:
         return [(a, b) for a, b in await self._database.fetch(statement, self._me, *arguments)]

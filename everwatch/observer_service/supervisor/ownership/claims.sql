@@ -13,4 +13,4 @@ SELECT observer, key, value FROM everwatch.state WHERE observer = ANY($1::bigint
 SELECT id, epoch FROM everwatch.observers WHERE ordered AND owner IS NOT DISTINCT FROM $1
 
 -- name: owned
-SELECT id, epoch FROM everwatch.observers WHERE owner = $1
+SELECT id, name, epoch, commit_seq FROM everwatch.observers WHERE owner = $1

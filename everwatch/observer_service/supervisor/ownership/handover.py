@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 
-from everwatch.common.fleet import upkeep
+from everwatch.common.fleet import burial
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
@@ -67,7 +67,7 @@ class Handover:
         if not (solos.waiting and self._publisher.healthy):
             return
         spare = dict(map(tuple, await self._database.fetch(SQL["spare"], self._settings.pool)))
-        members = await upkeep.members(self._database, self._settings.pool) if spare else []
+        members = await burial.members(self._database, self._settings.pool) if spare else []
         others = [member for member in members if member.id in spare and member.id != self._me]
         leaving = []
         for begin, _ in (each for runner in solos.waiting for each in runner.unsent.values()):
@@ -84,7 +84,7 @@ class Handover:
         return self._reconciler.slots.get(slot.id) is slot
 
     async def _plan(self) -> Moves:
-        members = await upkeep.members(self._database, self._settings.pool)
+        members = await burial.members(self._database, self._settings.pool)
         others = [member for member in members if member.id != self._me]
         ids = [member.id for member in others]
         await self._database.fetch(observers.SQL["call_off"], self._me, ids)

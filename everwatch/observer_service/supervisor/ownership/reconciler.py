@@ -144,6 +144,7 @@ class Reconciler:
     def _begin(self, slot: Slot, begin: Begin, alone: bool) -> None:
         fate = self._fates.pop(slot.id, None) if self._fates else None
         slots.win(slot, begin.epoch)
+        slot.name = begin.name
         if slot.phase == "releasing":
             self.ended(slot)
             return

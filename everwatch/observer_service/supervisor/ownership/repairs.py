@@ -1,29 +1,42 @@
 """Brings a service's slots back in line with the servers after something was lost."""
 
 import asyncio
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.loops import Bell, chunks, repeat
+from everwatch.observer_service.supervisor.lease.postgres import Lease
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
-from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.ownership.slots import Slot, undone
 
 # Few enough to arrive before the home queue lets them fall to the shared one.
 WINDOW = 2000
-# Ticks after a database error at which rows and slots are compared. A statement that we gave up
-# on may still land, so once is not enough.
-AUDITS = (1, 15, 60)
+# Ticks after trouble with Postgres at which rows and slots are compared. A statement that we gave
+# up on may still land, so once is not enough. Rows with no copy here are given up only from the
+# second, when any service that still runs them has had the first to end them.
+AUDITS = (1, 3, 15, 60)
+NAMES_A_LINE = 200
 
 
 class Repairs:
+    """`stored` has, by observer, the number of the last commit that Postgres has confirmed."""
+
     def __init__(
-        self, settings: ServiceSettings, me: int, duties: Duties, reconciler: Reconciler
+        self,
+        settings: ServiceSettings,
+        me: int,
+        duties: Duties,
+        reconciler: Reconciler,
+        lease: Lease,
+        stored: Mapping[int, float],
     ) -> None:
         self._settings, self._me, self._duties, self._reconciler = settings, me, duties, reconciler
+        self._lease, self._stored = lease, stored
         self.orders = Bell()
-        self._failures, self._calm = duties.database.failures, AUDITS[-1]
+        self._troubles, self._calm = duties.database.failures, AUDITS[-1]
         self._incomplete = False
 
     async def run(self) -> None:
@@ -64,15 +77,44 @@ class Repairs:
             await asyncio.sleep(0.01)
 
     async def _audit(self) -> None:
-        reconciler, failures = self._reconciler, self._duties.database.failures
-        if failures != self._failures:
-            self._failures, self._calm = failures, 0
-        if self._calm + 1 in AUDITS:
-            before = {id: slot.epoch for id, slot in reconciler.slots.items()}
-            owned = await reconciler.ownership.owned()
-            # Only what stood still during the query can be judged by it.
-            for id in owned.keys() - before.keys() - reconciler.slots.keys():
-                reconciler.slots[id] = slot = Slot(id, 0, None, epoch=owned[id], leaving=True)
-                reconciler.ended(slot)
-            reconciler.order((id, at) for id, at in before.items() if at and owned.get(id, 0) < at)
-        self._calm += 1
+        troubles = self._duties.database.failures + self._lease.reconnections
+        if troubles != self._troubles:
+            self._troubles, self._calm = troubles, 0
+        if self._calm + 1 in AUDITS and await self._compare(orphans=self._calm > 0):
+            # An ending copy may leave such a row behind.
+            self._calm = 1
+        else:
+            self._calm += 1
+
+    async def _compare(self, *, orphans: bool) -> bool:
+        """Whether a copy is still ending whose start or commits were undone."""
+        reconciler, stored = self._reconciler, dict(self._stored)
+        before = {id: (slot.phase, slot.epoch) for id, slot in reconciler.slots.items()}
+        owned = await reconciler.ownership.owned()
+        # Only what stood still during the query can be judged by it.
+        lost: dict[str, list[Slot]] = {"start": [], "commits": [], "end": []}
+        for id, (phase, epoch) in before.items():
+            slot = reconciler.slots.get(id)
+            if not (slot and slot.runner and epoch and (slot.phase, slot.epoch) == (phase, epoch)):
+                continue
+            if what := undone(epoch, stored.get(id, 0), owned.get(id)):
+                lost[what].append(slot)
+        for id in owned.keys() - before.keys() - reconciler.slots.keys() if orphans else ():
+            row = owned[id]
+            reconciler.slots[id] = Slot(id, 0, None, epoch=row.epoch, name=row.name, leaving=True)
+            lost["end"].append(reconciler.slots[id])
+        for what, batch in lost.items():
+            _tell(what, [slot.name for slot in batch if slot.phase != "ending"])
+        for slot in lost["end"]:
+            reconciler.ended(slot)
+        reconciler.cancel(ending := lost["start"] + lost["commits"])
+        return bool(ending)
+
+
+def _tell(what: str, names: list[str]) -> None:
+    for some in chunks(sorted(names), NAMES_A_LINE):
+        logging.getLogger("everwatch").warning(
+            "Postgres does not have the last %s of %s, as after a failover to a replica that was "
+            "behind; each now follows its row, so repeat any order of that time",
+            *(what, ", ".join(some)),
+        )

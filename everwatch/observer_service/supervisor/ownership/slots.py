@@ -23,6 +23,7 @@ class Slot(Struct):
     phase: Phase = "claiming"
     # The epoch at which we own the row, or None before that.
     epoch: int | None = None
+    name: str = ""
     # Copies up to this epoch have been ordered to end.
     ordered: int = -1
     runner: Handle | None = None
@@ -39,6 +40,21 @@ class Miss(NamedTuple):
     owner: int | None
     epoch: int
     kind: str
+
+
+class Owned(NamedTuple):
+    """A row that names us as its owner."""
+
+    name: str
+    epoch: int
+    stored: int
+
+
+def undone(epoch: int, stored: float, row: Owned | None) -> str | None:
+    """What Postgres has lost of a running copy whose commits it had `stored` up to that number."""
+    if row is None or row.epoch < epoch:
+        return "start"
+    return "commits" if row.epoch == epoch and row.stored < stored else None
 
 
 def sort_message(slot: Slot, ticket: int) -> Literal["hold", "drop", "defer"]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn, cast
 
@@ -12,9 +13,10 @@ from pamqp.frame import marshal
 
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import messages
-from everwatch.common.rabbitmq import driver, topology
+from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
 from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, persist
 
 # For each acknowledgement the broker walks its channel's held messages from the oldest, so a
@@ -100,8 +102,15 @@ class StartQueue:
         self._pool, self._service, self._publisher = settings.pool, service, duties.publisher
         self._room, self._arrived, self._lost, self._toggled = room, arrived, lost, toggled
         self.link = Link(duties.installation.dial, "start_queue", self._consume, self._disconnected)
+        self._queues, self._generation = duties.start_queues, 0
         self.changed = Bell()
         self.connected = self.subscribed = False
+
+    def follow_generation(self) -> None:
+        """Move to the new queues, if ours have been replaced."""
+        if self._generation != self._publisher.names.generation:
+            with suppress(Unavailable):
+                self.link.current.abort("the start queues have been replaced")
 
     def ack(self, delivery: Delivery) -> None:
         self._settle(delivery, Basic.Ack(delivery.tag))
@@ -125,13 +134,14 @@ class StartQueue:
 
     async def _consume(self, connection: Connection) -> NoReturn:
         names = self._publisher.names
-        await topology.declare_start(connection, names, self._pool)
-        await topology.declare_home(connection, names, self._pool, self._service)
+        self._generation = names.generation
+        queues = names.home(self._service), names.start(self._pool)
+        await self._queues.declare(connection, self._pool, self._service)
         lanes = Lanes(connection)
         writing = asyncio.create_task(lanes.settled.run())
         try:
             self.connected = True
-            await self._follow_room(lanes, names.home(self._service), names.start(self._pool))
+            await self._follow_room(lanes, *queues)
         finally:
             writing.cancel()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn, cast
@@ -75,6 +76,9 @@ class Commits:
         # By observer whose row is locked: everything of its that waits, in order.
         self.held: dict[int, list[Queued | After]] = {}
         self._locked = Locked("a commit")
+        # By observer: the last entry of its copy that Postgres confirmed. Infinite once it has
+        # lost one, since later commits must not land on an earlier state.
+        self.stored: dict[int, float] = {}
         self._added = False
         # Answers that wait for the outbox to shrink, or None while it is small.
         self.withheld: list[tuple[Handle, Answer]] | None = None
@@ -144,6 +148,7 @@ class Commits:
         free = [entry for entry in entries if entry.id not in self.held] if self.held else entries
         store = partial(self._store, free, most)
         stored, locked, dispatch = await persist("committing", store, unless=TooWide)
+        self.stored |= {id: n for (id, _), n in stored.items() if n > self.stored.get(id, 0)}
         if locked:
             self.held |= {id: [] for id in locked}
             self._locked.retry(locked, partial(self.queue.add, Retry(locked)))
@@ -179,13 +184,17 @@ class Commits:
         async with self._duties.database.transaction(LONG) as connection:
             fence = await connection.fetch(observers.SQL["fence"], self._me, *asked)
             before = {(id, epoch): number for id, epoch, number in fence}
+            undone = {copy for copy, n in before.items() if n < self.stored.get(copy[0], 0)}
+            for copy in undone:
+                self.stored[copy[0]] = math.inf
+                del before[copy]
             current = [entry for entry in entries if (entry.id, entry.epoch) in before]
             new = [entry for entry in current if entry.number > before[entry.id, entry.epoch]]
             commits = [entry.message for entry in new if isinstance(entry.message, Commit)]
             dispatch = await _write(connection, commits, most)
             await self._count(connection, current, before)
             stored = {copy: last[copy] for copy in before}
-            if left := last.keys() - before.keys():
+            if left := last.keys() - before.keys() - undone:
                 rest = await connection.fetch(SQL["passed_over"], self._me, [id for id, _ in left])
                 stored |= {(id, epoch): n for id, epoch, n, _ in rest if (id, epoch) in left}
                 locked = {id for id, epoch, _, ours in rest if ours and (id, epoch) in left}

@@ -33,6 +33,7 @@ class Requests:
         self.inbox_reads = InboxReads(duties.database)
         self.telemetry = Telemetry(settings, duties)
         self._commits = Commits(me, duties, self.inbox_reads.wake)
+        self.stored = self._commits.stored
         self._permits = Permits(duties.database, tasks.create_task)
         self._emits: Batcher[Emitted] = Batcher(
             self._publish, 2000, lambda each: 1 if callable(each) else len(each[1].events)
@@ -72,6 +73,7 @@ class Requests:
 
         def stored() -> None:
             self.inbox_reads.forget(slot.id)
+            self.stored.pop(slot.id, None)
             if self._emits.idle or self._emits.delay > self._settings.tick:
                 then()
             else:

@@ -11,7 +11,30 @@ down_revision = "0001"
 SCHEMA = "everwatch"
 
 
+# Changes when a replica is promoted or a backup restored. Null where the server will not say.
+_LINEAGE = """
+CREATE FUNCTION everwatch.lineage() RETURNS text STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN concat_ws(
+        ' ', (pg_control_system()).system_identifier,
+        left(pg_walfile_name(pg_current_wal_lsn()), 8),
+        CAST(to_regclass('everwatch.observers') AS oid)
+    );
+EXCEPTION WHEN OTHERS THEN
+    RETURN NULL;
+END $$
+"""
+
+
 def upgrade() -> None:
+    op.execute(_LINEAGE)
+    op.drop_column("services", "on_broker", schema="everwatch")
+    for name, kind in (
+        ("witness", sa.Text()),
+        ("locked_in", sa.BigInteger()),
+        ("proved_at", sa.DateTime(timezone=True)),
+    ):
+        op.add_column("services", sa.Column(name, kind), schema="everwatch")
     drawn = sa.text("left(gen_random_uuid()::text, 8)")
     op.create_table(
         "installation",
@@ -22,6 +45,8 @@ def upgrade() -> None:
         sa.Column("term", sa.Double(), nullable=False),
         sa.Column("addresses", sa.ARRAY(sa.Text()), server_default="{}", nullable=False),
         sa.Column("mark", sa.Text(), server_default=drawn, nullable=False),
+        sa.Column("generation", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("lineage", sa.Text(), server_default=sa.text("everwatch.lineage()")),
         schema="everwatch",
     )
     _orders()

@@ -5,11 +5,13 @@ SELECT pg_advisory_lock_shared($1, $2::bigint::int),
 
 -- name: renew
 -- Renews the lease, says how the service is, and brings back whatever a lost signal would have.
+-- One that arrives late, over a connection that was given up, must not name an earlier witness.
 UPDATE everwatch.services
-SET lease_until = now() + make_interval(secs => $2), renewed_at = now(), renewals = renewals + 1,
-    on_broker = $3, ready = $4, draining = draining OR $5, busy = $6, note = $7,
-    cpu = $8, memory = $9, spare_runners = $10
-WHERE id = $1 AND live_name IS NOT NULL
+SET renewals = $3, lease_until = now() + make_interval(secs => $4), renewed_at = now(),
+    locked_in = CASE WHEN $5 THEN pg_current_xact_id()::text::bigint END, witness = $6,
+    ready = $7, draining = draining OR $8, busy = $9, note = $10,
+    cpu = $11, memory = $12, spare_runners = $13
+WHERE id = $1 AND live_name = $2 AND renewals < $3
 RETURNING draining,
     EXISTS (
         SELECT FROM everwatch.observers WHERE ordered AND owner IS NOT DISTINCT FROM $1
