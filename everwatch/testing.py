@@ -11,7 +11,7 @@ import logging
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from everwatch.common.model import numbers
 from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
+from everwatch.common.model.items import flatten
 from everwatch.common.model.spec import Spec
 from everwatch.common.model.topics import check_topic, matches
 from everwatch.common.util.errors import EverwatchError
@@ -54,6 +55,7 @@ class Trial:
         *,
         name: str = "trial",
         state: Mapping[str, Any] | None = None,
+        items: Iterable[str] = (),
         secrets: Mapping[str, str] | None = None,
         expect: Errors = (),
         skip_backoff: bool = True,
@@ -64,6 +66,7 @@ class Trial:
         spec = Spec.model_validate({"params": params or {}, **options})
         self._run = run = _Recorded(_kind_of(kind), name, spec, expect)
         run.stored = {k: v for k, v in dump_changes(state or {}).items() if v is not None}
+        run.deal(items)
         if skip_backoff:
             run.longest_wait = 0.002
         self._running = run.trying(secrets or {})
@@ -106,6 +109,17 @@ class Trial:
     @property
     def parked(self) -> list[Event]:
         return [event.open(load_value) for event in self._run.mailbox.parked]
+
+    @property
+    def items(self) -> frozenset[str]:
+        return self._run.items.now
+
+    def add_items(self, *items: str | Iterable[str]) -> None:
+        """Give it more items as it runs. Each argument is an item or a list of them."""
+        self._run.deal([*self.items, *flatten(items)])
+
+    def remove_items(self, *items: str | Iterable[str]) -> None:
+        self._run.deal(self.items.difference(flatten(items)))
 
     def data(self, pattern: str = "#") -> list[Any]:
         """The data of its events whose topic matches."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar, overload
 
 from everwatch.common.model.events import (
@@ -23,6 +23,7 @@ from everwatch.common.model.topics import check_topic
 from everwatch.common.util import masking
 from everwatch.observer_service.api.calls.caller import Caller
 from everwatch.observer_service.api.calls.inbox import Inbox
+from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.ipc.wire import Done
 
 T = TypeVar("T")
@@ -69,6 +70,35 @@ class Context:
     def budget(self) -> str | None:
         """The budget that its starts draw on, if it has one."""
         return self._copy.run_options.budget
+
+    @property
+    def items(self) -> frozenset[str]:
+        """Its share of its group's items, as it is now."""
+        items = self._copy.supervisor.items.get(self._copy.id)
+        return items.now if items else frozenset()
+
+    async def item_changes(self) -> AsyncIterator[tuple[frozenset[str], frozenset[str]]]:
+        """(added, removed) since this iterator's last. The first comes at once, and adds all."""
+        copy = self._current()
+        items = copy.supervisor.items.get(copy.id) or Items()
+        seen = items.now
+        yield seen, frozenset()
+        while True:
+            while items.now == seen:
+                await items.changed.wait()
+            copy.fence(self)
+            before, seen = seen, items.now
+            yield seen - before, before - seen
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Its data is incomplete meanwhile, so its other copy is not taken away on that account."""
+        warming, id = self._copy.supervisor.warming, self._current().id
+        warming.append(id)
+        try:
+            yield
+        finally:
+            warming.remove(id)
 
     def hide(self, secret: str) -> None:
         """Treat a value as a secret, such as a token that a login has returned."""

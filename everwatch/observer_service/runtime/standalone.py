@@ -8,15 +8,17 @@ import asyncio
 import contextvars
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from everwatch.common.model import numbers
 from everwatch.common.model.events import PARK_AFTER, Envelope
+from everwatch.common.model.items import check_items
 from everwatch.common.model.spec import Spec
 from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.calls.state import apply
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind, registry
@@ -99,7 +101,12 @@ class Standalone:
         self.longest_wait = math.inf
         self.stored: dict[str, bytes] = {}
         self.mailbox = Mailbox()
+        self.items = Items()
         self.fetch: wire.Fetch | None = None
+
+    def deal(self, items: Iterable[str]) -> None:
+        """Make these its items, running or not."""
+        self.items.replace(check_items(items))
 
     def publish(self, events: list[Envelope], *, committed: bool) -> None:
         """Events have left the observer."""
@@ -144,6 +151,7 @@ class Standalone:
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
         self.client, self.fetch = _LocalClient(self), None
+        self.client.items[begin.id] = self.items
         self.copy = Copy(self.client, self.kind, begin)
         contextvars.copy_context().run(self.copy.begin, begin)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from everwatch.common.model.events import Envelope
+from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.ipc.wire import Answer, Call, Emit, Up
 
 # Unconfirmed bytes at which every `emit` waits, and what an event costs beside its body.
@@ -32,6 +33,9 @@ class SupervisorClient:
         self.loop = asyncio.get_running_loop()
         self.rng = random.Random()
         self.beats: dict[int, float] = {}
+        # Of the copies that have items. And those that are inside `ctx.warming_up`.
+        self.items: dict[int, Items] = {}
+        self.warming: list[int] = []
         # Since when each copy has been asked to end an attempt, for those that have not yet.
         self.ending: dict[int, float] = {}
         # What `shared` has made, and the kinds that have asked for it.
@@ -58,6 +62,13 @@ class SupervisorClient:
         future = self._calls.pop(answer.call, None)
         if future is not None and not future.done():
             future.set_result(answer)
+
+    def take_beats(self) -> dict[int, float]:
+        """When each copy last had data, if it has had any since the last call."""
+        beats, self.beats = self.beats, {}
+        for id in self.warming:
+            beats.pop(id, None)
+        return beats
 
     def failed(self, error: BaseException) -> None:
         """An attempt has ended in this error. The wire carries only its text."""
