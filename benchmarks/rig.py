@@ -14,10 +14,10 @@ from time import monotonic
 from benchmarks import usage
 from benchmarks.reports import Reports
 from benchmarks.table import Table
-from everwatch.cli.local.postgres import Postgres
-from everwatch.cli.local.process import Child, send
+from everwatch.cli.local.process import send
 from everwatch.common.settings import Settings
 from tests.harness import eventually
+from tests.harness.breakable import Child, Postgres
 from tests.harness.broker import Broker
 from tests.harness.fleet import Fleet
 from tests.harness.nodes import environment

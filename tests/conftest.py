@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import pytest_asyncio
 
-from everwatch.cli.local.postgres import Postgres
+from tests.harness.breakable import Postgres
 from tests.harness.broker import Broker
 from tests.harness.cluster import Cluster
 from tests.harness.fleet import Fleet

@@ -18,12 +18,12 @@ from statistics import median
 import psutil
 import typer
 
-from everwatch.cli.local.postgres import Postgres
 from tests.faults import support
 from tests.faults.census import Census
 from tests.faults.mayhem import BOTH, ELDER_MANAGER, ELDER_SERVICE, SERVICES, Mayhem
 from tests.faults.user import User
 from tests.harness import eventually
+from tests.harness.breakable import Postgres
 from tests.harness.broker import Broker
 from tests.harness.fleet import TERM, Fleet
 

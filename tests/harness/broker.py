@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from everwatch.cli.local.rabbitmq import RabbitMQ
+from tests.harness.rabbitmq import RabbitMQ
 
 # A quorum queue's `info` is seconds old, so its leader is asked instead. A queue that is on none
 # of the nodes in UP is left out, since asking would hang.

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from everwatch.cli.local.process import Child
+from tests.harness.breakable import Child
 
 ROOT = Path(__file__).parents[2]
 EVERWATCH = [sys.executable, "-m", "everwatch"]

@@ -5,8 +5,9 @@ import asyncio
 from yarl import URL
 
 from everwatch.cli.local.files import write_private
-from everwatch.cli.local.postgres import HERE, Postgres, _hand_over
+from everwatch.cli.local.postgres import HERE, _hand_over
 from tests.harness import eventually
+from tests.harness.breakable import Postgres
 from tests.harness.fleet import query
 from tests.harness.proxy import Proxy
 

@@ -104,19 +104,10 @@ class Child:
                 raise self.failure(f"was not ready after {timeout:g} s")
             await asyncio.sleep(0.05)
 
-    def freeze(self, *, alone: bool = False) -> None:
-        """SIGSTOP, to the whole family unless `alone`."""
-        self._popen.send_signal(signal.SIGSTOP)
-        if not alone:
-            send(self.family(), signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        send(self.family(), signal.SIGCONT)
-
     async def kill(self, *, alone: bool = False) -> None:
         """SIGKILL, to the whole family unless `alone`. Returns once they are gone."""
         # Stopped first, so that it starts no process that the list would miss.
-        self.freeze(alone=True)
+        self._popen.send_signal(signal.SIGSTOP)
         await self._finish([self._process] if alone else self.family())
 
     async def terminate(self, timeout: float = 30, by: signal.Signals = signal.SIGTERM) -> int:

@@ -1,17 +1,13 @@
 """A private RabbitMQ."""
 
-import asyncio
 import os
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from everwatch.cli.local.files import kept_secret, write_private
-from everwatch.cli.local.install import install
 from everwatch.cli.local.ports import LOOPBACK, Port
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.server import USER, Server
-from everwatch.common.util.errors import EverwatchError
 
 SPEC = "rabbitmq-server 4.2.*"
 
@@ -23,55 +19,21 @@ ERLANG_FLAGS = (
 
 
 class RabbitMQ(Server):
-    """`config` holds further lines of `rabbitmq.conf`, and `advanced` the Erlang settings of the
-    `rabbit` application that have no such line. A change to either applies at the next start.
-    """
+    """`config` holds further lines of `rabbitmq.conf`. A change applies at the next start."""
 
     node = "everwatch@localhost"
 
     def __init__(
-        self,
-        folder: Path,
-        *,
-        spec: str = SPEC,
-        config: Mapping[str, object] | None = None,
-        advanced: Mapping[str, object] | None = None,
+        self, folder: Path, *, spec: str = SPEC, config: Mapping[str, object] | None = None
     ) -> None:
         super().__init__(folder, spec)
         self.config = dict(config or {})
-        self.advanced = dict(advanced or {})
         self._epmd = Port()
         self._distribution = Port()
 
     @property
     def url(self) -> str:
         return f"amqp://{USER}:{self.password}@{LOOPBACK}:{self.port}/"
-
-    async def ctl(self, *arguments: str) -> str:
-        """Run `rabbitmqctl`, and return what it printed."""
-        return await self._tool("lib/rabbitmq/sbin/rabbitmqctl", "--quiet", *arguments)
-
-    async def evaluate(self, erlang: str) -> str:
-        """Like `ctl("eval", ...)`, but in milliseconds, since it boots no second Erlang."""
-        address = f"{LOOPBACK}:{self._distribution}"
-        flags = ["-address", address, "-r", "-h", f"call{os.urandom(6).hex()}", "-e"]
-        return await self._tool("lib/erlang/bin/erl_call", *flags, stdin=f"{erlang}\n")
-
-    async def _tool(self, program: str, *arguments: str, stdin: str = "") -> str:
-        prefix = await install(self.spec)
-        result = await asyncio.to_thread(
-            subprocess.run,
-            [str(prefix / program), *arguments],
-            input=stdin,
-            capture_output=True,
-            text=True,
-            cwd=self.folder,
-            env=self._environment(prefix),
-            timeout=60,
-        )
-        if result.returncode:
-            raise EverwatchError(f"{Path(program).name} failed: {result.stderr or result.stdout}")
-        return result.stdout
 
     async def _launch(self, prefix: Path) -> None:
         self._configure()
@@ -95,9 +57,7 @@ class RabbitMQ(Server):
             **self.config,
         }
         lines = "".join(f"{name} = {value}\n" for name, value in config.items())
-        terms = ", ".join(f"{{{name}, {value}}}" for name, value in self.advanced.items())
         write_private(self.folder / "rabbitmq.conf", lines)
-        write_private(self.folder / "advanced.config", f"[{{rabbit, [{terms}]}}].\n")
         kept_secret(self.folder / ".erlang.cookie")
 
     def _environment(self, prefix: Path) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """What the private Postgres and RabbitMQ have in common."""
 
-import shutil
 import signal
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -63,24 +62,6 @@ class Server(ABC):
         while self.children:
             await self.children[-1].kill()
             self.children.pop()
-
-    async def restart(self) -> None:
-        await self.stop()
-        await self.start()
-
-    async def wipe(self) -> None:
-        """Kill the server and start it with no data, at the same URL."""
-        await self.kill()
-        shutil.rmtree(self.data)
-        await self.start()
-
-    def freeze(self) -> None:
-        for child in self.children:
-            child.freeze()
-
-    def thaw(self) -> None:
-        for child in self.children:
-            child.thaw()
 
     async def __aenter__(self) -> Self:
         await self.start()

@@ -1,0 +1,48 @@
+"""The product's processes and servers, with ways to break them."""
+
+import shutil
+from signal import SIGCONT, SIGSTOP
+
+from everwatch.cli.local import postgres, process
+from everwatch.cli.local.process import send
+
+
+def freeze(child, *, alone=False):
+    """SIGSTOP, to the whole family unless `alone`. The head first, so that it starts no more."""
+    send(child.family()[:1], SIGSTOP)
+    if not alone:
+        send(child.family(), SIGSTOP)
+
+
+def thaw(child):
+    send(child.family(), SIGCONT)
+
+
+class Child(process.Child):
+    freeze, thaw = freeze, thaw
+
+
+class Breakable:
+    """Mixed into a `Server`."""
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def wipe(self):
+        """Kill the server and start it with no data, at the same URL."""
+        await self.kill()
+        shutil.rmtree(self.data)
+        await self.start()
+
+    def freeze(self):
+        for child in self.children:
+            freeze(child)
+
+    def thaw(self):
+        for child in self.children:
+            thaw(child)
+
+
+class Postgres(Breakable, postgres.Postgres):
+    pass
