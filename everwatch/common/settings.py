@@ -3,15 +3,15 @@
 import os
 import re
 import socket
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 from yarl import URL
 
 from everwatch.common.model.spec import Word
+from everwatch.common.util import settings_file
 from everwatch.common.util.errors import EverwatchError, nearest
 from everwatch.common.util.units import Duration
 
@@ -36,6 +36,15 @@ def _broker_nodes(urls: SecretStr) -> list[URL]:
                 "not a valid URL; percent-encode the password, and give each node a whole URL"
             ) from None
     return nodes
+
+
+class _Variables(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: Any, value: Any) -> Any:
+        try:
+            return super().decode_complex_value(field_name, field, value)
+        except ValueError:
+            hint = "write a list as JSON, such as '[\"a\"]'"
+            raise EverwatchError(f"EVERWATCH_{field_name.upper()}: {hint}") from None
 
 
 class Settings(BaseSettings):
@@ -96,22 +105,15 @@ class Settings(BaseSettings):
         """Merge the three sources. A flag that is None was not given."""
         given = {name: value for name, value in flags.items() if value is not None}
         try:
-            return cls(**{**cls._from_file(config), **EnvSettingsSource(cls)(), **given})
+            return cls(**{**cls._from_file(config), **_Variables(cls)(), **given})
         except ValidationError as error:
             raise EverwatchError("; ".join(map(_explain, error.errors()))) from None
-        except SettingsError as error:
-            # Only its message says which field it could not read.
-            variable = "EVERWATCH_" + str(error).split('"')[1].upper()
-            raise EverwatchError(f"{variable}: write a list as JSON, such as '[\"a\"]'") from None
 
     @classmethod
     def _from_file(cls, path: Path | None) -> dict[str, Any]:
         if path is None:
             return {}
-        try:
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise EverwatchError(f"cannot read the settings in {path}: {error}") from None
+        values = settings_file.read(path)
         # One file may serve both roles.
         known = {*ManagerSettings.model_fields, *ServiceSettings.model_fields}
         for name in values.keys() - known:
