@@ -51,7 +51,8 @@ def test_a_misspelt_setting_gets_the_nearest(config):
 
 
 def test_the_page_lists_exactly_the_settings():
-    listed = set(re.findall(r"^\| `([a-z_]+)` \|", PAGE, re.MULTILINE))
+    page = re.sub(r"\| Parameters \|.*?\n\n", "", PAGE, flags=re.DOTALL)  # those of a URL
+    listed = set(re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE))
     assert listed == {*ManagerSettings.model_fields, *ServiceSettings.model_fields}
 
 

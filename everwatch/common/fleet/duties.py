@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import partial
 
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.installation import Installation
@@ -11,9 +10,11 @@ from everwatch.common.fleet.start_queues import StartQueues
 from everwatch.common.fleet.upkeep import Upkeep
 from everwatch.common.fleet.watcher import Looked, Watcher
 from everwatch.common.postgres.backlogs import Backlogs
-from everwatch.common.postgres.database import Database
+from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.loops import repeat
+
+SQL = statements(__file__)
 
 
 class Duties:
@@ -48,6 +49,10 @@ class Duties:
         async with asyncio.TaskGroup() as tasks:
             for part in (self.publisher, self.relay, self.router.link, self.watcher, self._upkeep):
                 tasks.create_task(part.run())
-            count = partial(self.publisher.refusals.store, self.database)
-            tasks.create_task(repeat("counting refusals", count, self._tick))
+            tasks.create_task(repeat("counting refusals", self._store_refusals, self._tick))
             tasks.create_task(repeat("measuring inboxes", self._backlogs.measure, self._tick))
+
+    async def _store_refusals(self) -> None:
+        if counts := self.publisher.refusals.unstored.copy():
+            await self.database.fetch(SQL["count_refusals"], *columns(sorted(counts.items()), 2))
+            self.publisher.refusals.unstored -= counts

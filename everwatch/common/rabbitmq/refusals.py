@@ -6,28 +6,19 @@ import time
 from collections import Counter
 from typing import Literal
 
-from everwatch.common.postgres.database import Database, columns, statements
-
-SQL = statements(__file__)
-
 Reason = Literal["queue_full", "too_large", "inbox_full"]
 REMIND_AFTER = 60.0
 
 
 class Refusals:
     def __init__(self) -> None:
-        self._unstored: Counter[Reason] = Counter()
+        self.unstored: Counter[Reason] = Counter()
         self._logged_at: dict[tuple[Reason, str], float] = {}
 
     def note(self, reason: Reason, where: str, what: str) -> None:
         """Count one, and log it unless its like was logged in the last minute."""
-        self._unstored[reason] += 1
+        self.unstored[reason] += 1
         now = time.monotonic()
         if now - self._logged_at.get((reason, where), -math.inf) > REMIND_AFTER:
             self._logged_at[reason, where] = now
             logging.getLogger("everwatch").warning("%s: %s", where, what)
-
-    async def store(self, database: Database) -> None:
-        if counts := self._unstored.copy():
-            await database.fetch(SQL["count"], *columns(sorted(counts.items()), 2))
-            self._unstored -= counts
