@@ -15,6 +15,7 @@ def run(
     param: o.Param = None,
     params: o.Params = None,
     name: Annotated[str | None, Option(help="Its ctx.name: the kind's name.")] = None,
+    active: o.Active = None,
     secrets_dir: Annotated[
         Path | None,
         Option(envvar="EVERWATCH_SECRETS_DIR", metavar="DIR", help="One file a secret."),
@@ -35,4 +36,8 @@ def run(
     if kind in {"file", "command"} - kinds.keys():
         raise EverwatchError(f"the kind {kind!r} needs Linux")
     typed = Shape(find_kind(kind).info.params_schema).typed(given)
-    raise Exit(run_foreground(kind, typed, name=name or kind, secrets_dir=secrets_dir))
+    raise Exit(
+        run_foreground(
+            kind, typed, name=name or kind, secrets_dir=secrets_dir, active=active or None
+        )
+    )

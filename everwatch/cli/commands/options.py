@@ -60,6 +60,16 @@ def selector_of(parts: list[str] | None) -> str | None:
     return ",".join(parts) if parts else None
 
 
+def _hours(text: str) -> str:
+    from everwatch.common.model import hours
+
+    try:
+        hours.parse(text)
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+    return text
+
+
 def duration(help: str) -> Any:
     return Option(parser=seconds, metavar="DURATION", help=help)
 
@@ -82,6 +92,14 @@ AllowPending = Annotated[
 Imports = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE_OR_FILE", help="Code that defines kinds. Repeatable."),
+]
+Active = Annotated[
+    list[str] | None,
+    Option(
+        parser=_hours,
+        metavar="HOURS",
+        help="When it runs: 'Mon-Fri 09:00-17:30 Europe/Berlin'. Repeatable.",
+    ),
 ]
 Param = Annotated[list[str] | None, pairs("--param", "-p", help="A parameter; dotted keys nest.")]
 Params = Annotated[str | None, Option(metavar="JSON", help="Parameters, as one JSON object.")]

@@ -34,6 +34,7 @@ async def create(
     subscribe: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Topics for its inbox. Repeatable.")
     ] = None,
+    active: o.Active = None,
     restore: Annotated[
         bool, Option("--restore", help="Take over the state of the last one of this name.")
     ] = False,
@@ -55,6 +56,7 @@ async def create(
         "labels": assignments("-l", label, nest=False),
         "retry": assignments("--retry", retry) or None,
         "subscribes": subscribe or None,
+        "active": active[0] if active and len(active) == 1 else active or None,
     } | {"pool": pool, "stall_after": stall_after, "budget": budget, "isolation": isolation}
     async with connect(timeout) as client:
         entry = Typist(await client.kinds()).entry(
@@ -68,7 +70,8 @@ async def create(
         out.say_json(made)
     else:
         place = f" on {made.service}" if made.service else f": {made.reason}"
-        out.say(f"{made.name} is {made.status}{place}")
+        why = f": {made.reason}" if made.status == "inactive" else ""
+        out.say(f"{made.name} is {made.status}{place}{why}")
 
 
 def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitable[None]]:

@@ -117,14 +117,20 @@ def is_active(hours: Hours, now: float) -> bool:
     return any(_into(span, moment) < span.length for span in hours)
 
 
-def next_change(hours: Hours, now: float) -> int | None:
-    """The Unix time at which `is_active` next changes, or None if it never does."""
+def next_change(hours: Hours, now: float, within: float = _HORIZON) -> int | None:
+    """The Unix time at which `is_active` next changes, or None if not `within` so long."""
     moment, was = math.floor(now), is_active(hours, now)
-    while moment < now + _HORIZON:
+    while moment < now + within:
         moment = _next_edge(hours, moment)
         if is_active(hours, moment) != was:
             return moment
     return None
+
+
+def time_left(hours: Hours, now: float, most: float = _HORIZON) -> float:
+    """Seconds until the next change, or `most`."""
+    change = next_change(hours, now, most)
+    return most if change is None else min(most, change - now)
 
 
 def describe(hours: Hours, opens: int | None) -> str:

@@ -6,21 +6,22 @@ made in SQL alone is the claim, which is on the path of every start.
 """
 
 import random
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from everwatch.common.model.messages import Report
+from everwatch.common.model.messages import Live, Report
 
 Status = Literal[
-    "created", "processing", "retrying", "paused", "failed", "completed", "on_deleting", "deleted"
-]
+    "created", "processing", "retrying", "inactive",
+    "paused", "failed", "completed", "on_deleting", "deleted",
+]  # fmt: skip
 Verb = Literal["stop", "pause", "resume", "restart"]
 Wanted = Literal["run", "pause", "stop"]
 Ending = Literal["failed", "completed"]
 Outcome = Literal["cancelled", Ending]
 
-ACTIVE = ("created", "processing", "retrying")
+ACTIVE = get_args(Live)
 WAITING = "waiting for a service"
 FOLLOWING = "waiting for the stopped observer of this name to end"
 PAUSED = "paused; `everwatch resume` starts it again"

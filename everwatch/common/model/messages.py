@@ -8,6 +8,9 @@ from msgspec import Meta, Struct
 Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Prose = Annotated[str, Meta(pattern=r"^[^\x00]*$", max_length=2000)]
 
+# What an observer that holds a slot, or waits for one, can be. `inactive`: outside its hours.
+Live = Literal["created", "processing", "retrying", "inactive"]
+
 
 class Start(Struct, frozen=True, gc=False):
     """Run this observer, if the ticket is still the one on its row."""
@@ -34,7 +37,7 @@ class Report(Struct, array_like=True, gc=False):
     epoch: Id
     seq: Annotated[int, Meta(ge=0, le=2**31 - 1)]
     event: Prose
-    status: Literal["created", "processing", "retrying"]
+    status: Live
     reason: Prose
 
 

@@ -4,8 +4,9 @@ import math
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from everwatch.common.model import hours
 from everwatch.common.model.numbers import Number
 from everwatch.common.model.topics import check_pattern
 from everwatch.common.util.units import Duration
@@ -46,6 +47,14 @@ def check_json(value: Any, depth: int = 0) -> Any:
     return value
 
 
+def _check_hours(active: Any) -> Any:
+    texts = active if isinstance(active, list | tuple) else [active]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("expected text such as Mon-Fri 09:00-17:30 Europe/Berlin, or a list of it")
+    hours.parse(texts)
+    return active
+
+
 Name = Annotated[
     str,
     _matching(
@@ -62,6 +71,7 @@ Text = Annotated[str, Field(max_length=1000), AfterValidator(check_json)]
 Labels = Annotated[dict[LabelKey, Text], Field(max_length=64)]
 Params = Annotated[dict[str, Any], AfterValidator(check_json)]
 Pattern = Annotated[str, AfterValidator(check_pattern)]
+Active = Annotated[str | list[str], BeforeValidator(_check_hours)]
 Isolation = Literal["shared", "process"]
 T = TypeVar("T")
 
@@ -94,6 +104,9 @@ class Options(Strict):
     budget: Word | None = None
     isolation: Isolation | None = None
     subscribes: list[Pattern] | None = Field(None, max_length=100)
+    active: Active | None = Field(
+        None, description="When it runs, such as Mon-Fri 09:00-17:30 Europe/Berlin."
+    )
 
 
 def in_force(own: T | None, preset: T | None) -> T | None:

@@ -26,6 +26,7 @@ class _Spec(Struct, gc=False):
     budget: Raw = _NULL
     isolation: Raw = _NULL
     subscribes: Raw = _NULL
+    active: Raw = _NULL
 
 
 _View: Any = msgspec.defstruct("View", [*_SHOWN, "labels", *_Spec.__struct_fields__], gc=False)

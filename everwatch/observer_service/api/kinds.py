@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from everwatch.common.model import numbers
+from everwatch.common.model.hours import Hours, parse
 from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec, in_force
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.errors import Fatal
@@ -24,6 +25,7 @@ class RunOptions:
     retry: Policy
     stall_after: float | None
     budget: str | None
+    hours: Hours | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,9 @@ class Kind:
         preset = self.run_options
         retry = preset.retry.overridden(options.retry)
         stall_after = in_force(options.stall_after, preset.stall_after)
-        return RunOptions(retry, stall_after or None, in_force(options.budget, preset.budget))
+        budget = in_force(options.budget, preset.budget)
+        hours = None if options.active is None else parse(options.active)
+        return RunOptions(retry, stall_after or None, budget, hours)
 
     def arguments(self, params: bytes) -> tuple[BaseModel, ...]:
         """What the function takes after its context, from the JSON of its parameters."""

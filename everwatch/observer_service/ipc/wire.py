@@ -1,12 +1,12 @@
 """What a supervisor and a runner say to each other. Order is kept in both directions."""
 
 import struct
-from typing import Literal
 
 from msgspec import Struct
 
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.lifecycle import Outcome
+from everwatch.common.model.messages import Live
 
 # How many of an observer's log lines are kept: (observer, epoch, time, level, message).
 LINES_KEPT = 200
@@ -96,7 +96,7 @@ class Told(Message):
     id: int
     epoch: int
     event: str
-    status: Literal["created", "processing", "retrying"]
+    status: Live
     reason: str
 
 

@@ -1,19 +1,23 @@
 """One copy of an observer, from its start to its end: attempts, retries and stalls.
 
 A running copy is its user's task and nothing more: no wrapper coroutine and no timer, unless it
-has `stall_after` or a recent failure. What happens between attempts is a task of its own.
+has `stall_after`, active hours or a recent failure. What happens between attempts is a task of its
+own.
 """
 
 import asyncio
 import contextvars
+import time
 import traceback
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from everwatch.common.model import numbers
+from everwatch.common.model import hours, numbers
 from everwatch.common.model.lifecycle import Outcome
+from everwatch.common.model.messages import Live
 from everwatch.common.model.spec import Options
 from everwatch.common.util import masking, tracing
 from everwatch.common.util.errors import EverwatchError
@@ -33,6 +37,8 @@ ERROR_LENGTH = 16_000
 RETURNED = "its function returned"
 # How long an order waits for the broker to take the last events of a copy that has completed.
 LAST_EVENTS_WAIT = 1.0
+# Timers do not follow the wall clock when it is set, or when the machine sleeps.
+READ_CLOCK_EVERY = 60.0
 
 current = contextvars.ContextVar["Copy | None"]("observer", default=None)
 masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
@@ -83,7 +89,7 @@ class Copy(Caller):
             tracing.mark_start(begin.trace, self.name, self.epoch)
         if begin.blame:
             self._spawn(self._after(Crashed(begin.blame[0]), begin.blame[1]))
-        elif begin.wait > 0 or self.run_options.budget:
+        elif begin.wait > 0 or self.run_options.budget or self.run_options.hours:
             self._spawn(self._again(begin.wait))
         else:
             self._attempt(announce=not begin.announced)
@@ -127,13 +133,19 @@ class Copy(Caller):
         self._spawn(coroutine, "attempt")
         if announce:
             self.tell("running", "processing", "running")
-        if self.run_options.stall_after or self.failures:
+        if self.run_options.stall_after or self.run_options.hours or self.failures:
             self.last_beat = self.supervisor.loop.time()
             self._watch(self.last_beat)
 
     def _watch(self, began: float) -> None:
-        """Look for a stall and for a healthy run, and sleep until either can next be due."""
+        """Look for the hours' end, a stall and a healthy run, and sleep until one can be due."""
         now, limit, due = self.supervisor.loop.time(), self.run_options.stall_after, []
+        if (active := self.run_options.hours) and self.phase == "running":
+            if hours.is_active(active, wall := time.time()):
+                due.append(now + hours.time_left(active, wall, READ_CLOCK_EVERY))
+            elif self.task and not self.task.done():
+                self._interrupt("close")
+                return
         if limit and self.phase == "running":
             quiet_since = now if self.waiting else self.last_beat
             if now >= quiet_since + limit:
@@ -160,9 +172,17 @@ class Copy(Caller):
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
+        if (
+            self.phase in ("stopping", "closing")
+            and attempt
+            and error is not None
+            and not task.cancelled()
+        ):
+            log.warning("its cleanup failed", exc_info=error)
+        if self.phase == "closing":
+            self._spawn(self._close())
+            return
         if self.phase == "stopping":
-            if attempt and error is not None and not task.cancelled():
-                log.warning("its cleanup failed", exc_info=error)
             # What it emitted is with the supervisor, which sends it ahead of the release.
             if self.final:
                 self._spawn(self._conclude(*self.final))
@@ -261,13 +281,54 @@ class Copy(Caller):
         # The traceback would keep the attempt's frames, and their sockets, through the wait.
         return self._spawn(self._again(verdict.delay))
 
+    async def _close(self) -> None:
+        """Its hours have ended the attempt. That counts against neither it nor an event in hand."""
+        await self._settle()
+        if self.inbox:
+            self.inbox.fail()
+        await self._again(0)
+
     async def _again(self, wait: float) -> None:
+        if active := self.run_options.hours:
+            await self._ready_within(active, self.supervisor.loop.time() + wait)
+        else:
+            await self._ready(wait)
+        self._attempt(announce=True)
+
+    async def _ready_within(self, active: hours.Hours, due: float) -> None:
+        """The hours may end during a back-off or a wait for the budget, too."""
+        while True:
+            if not hours.is_active(active, now := time.time()):
+                await self._sleep_outside(active, now)
+                self._tell_delay(due - self.supervisor.loop.time())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(hours.time_left(active, time.time())):
+                    await self._ready(due - self.supervisor.loop.time())
+                if hours.is_active(active, time.time()):
+                    return
+
+    async def _sleep_outside(self, active: hours.Hours, now: float) -> None:
+        reason = hours.describe(active, hours.next_change(active, now))
+        log.info("%s", reason)
+        self.tell("inactive", "inactive", reason)
+        while not hours.is_active(active, now):
+            await asyncio.sleep(hours.time_left(active, now, READ_CLOCK_EVERY))
+            now = time.time()
+
+    def _tell_delay(self, wait: float) -> None:
+        """Its hours have begun. Say so, if something else still holds it back."""
+        status: Live = "retrying" if wait > 0 or self.failures else "created"
+        if wait > 0:
+            self.tell("waiting", status, f"attempt {self.failures + 1} in {format_duration(wait)}")
+        elif budget := self.run_options.budget:
+            self.tell("throttled", status, f"waiting for budget {budget}")
+
+    async def _ready(self, wait: float) -> None:
         if wait > 0:
             await self.supervisor.back_off(wait)
         if budget := self.run_options.budget:
             self.kind.prepare()
             await self.acquire(budget, 1)
-        self._attempt(announce=True)
 
     def _end(self, outcome: Outcome, reason: str) -> None:
         self.phase, self.task = phases.after(self.phase, "end"), None

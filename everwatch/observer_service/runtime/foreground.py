@@ -72,10 +72,15 @@ def _line(envelope: Envelope) -> str:
 
 
 def run_foreground(
-    kind: str, params: dict[str, Any], *, name: str, secrets_dir: Path | None
+    kind: str,
+    params: dict[str, Any],
+    *,
+    name: str,
+    secrets_dir: Path | None,
+    active: list[str] | None = None,
 ) -> int:
     """Run a registered kind until it ends or is interrupted, and return the exit code."""
-    observer = _Foreground(find_kind(kind), name, Spec(params=params), secrets_dir)
+    observer = _Foreground(find_kind(kind), name, Spec(params=params, active=active), secrets_dir)
     logs.configure("info", lambda: {"observer": name})
     with asyncio.Runner(loop_factory=signals.Loop) as runner:
         return runner.run(observer.run())

@@ -5,14 +5,16 @@ from typing import Literal
 from everwatch.observer_service.api.kinds import RunOptions
 
 # `between` covers all that precedes or follows an attempt: back-off, budget and cleanup.
-Phase = Literal["new", "between", "running", "stalled", "stopping", "ended"]
-Step = Literal["rest", "attempt", "stall", "cancel", "end"]
+# `closing` is an attempt that is cleaning up because its active hours have ended.
+Phase = Literal["new", "between", "running", "stalled", "closing", "stopping", "ended"]
+Step = Literal["rest", "attempt", "stall", "close", "cancel", "end"]
 
 _STEPS: dict[Phase, dict[Step, Phase]] = {
     "new": {"rest": "between", "attempt": "running", "cancel": "stopping"},
     "between": {"attempt": "running", "cancel": "stopping", "end": "ended"},
-    "running": {"rest": "between", "stall": "stalled", "cancel": "stopping"},
+    "running": {"rest": "between", "stall": "stalled", "close": "closing", "cancel": "stopping"},
     "stalled": {"rest": "between", "cancel": "stopping"},
+    "closing": {"rest": "between", "cancel": "stopping"},
     "stopping": {"end": "ended"},
     "ended": {},
 }
@@ -24,7 +26,7 @@ def after(phase: Phase, step: Step) -> Phase:
 
 
 def interruptible(phase: Phase) -> bool:
-    """A cleanup that a stall or an order has set off is not interrupted again."""
+    """A cleanup that a stall, the hours or an order has set off is not interrupted again."""
     return phase in ("between", "running")
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from everwatch.common.model.events import Envelope, Event
+from everwatch.common.model.messages import Live
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.known_secrets import Forms, Secrets
 from everwatch.observer_service.api.calls.inbox import Inbox
@@ -136,7 +137,7 @@ class Caller:
             if shown and context and context is self.context and not self.stopping:
                 self.tell("unthrottled", "processing", "running")
 
-    def tell(self, event: str, status: Literal["processing", "retrying"], reason: str) -> None:
+    def tell(self, event: str, status: Live, reason: str) -> None:
         self.supervisor.send(wire.Told(self.id, self.epoch, event, status, reason))
 
     async def acknowledge(self) -> None:
