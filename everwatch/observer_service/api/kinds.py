@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from everwatch.common.model import numbers
 from everwatch.common.model.hours import Hours, parse
@@ -13,6 +14,8 @@ from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec,
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.api.retry import Policy, type_name
+
+_DECIMAL = r"^\s*[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
 
 Body = Callable[..., Coroutine[Any, Any, None]]
 F = TypeVar("F", bound=Body)
@@ -150,9 +153,22 @@ def _model_of(function: Body) -> type[BaseModel] | None:
     return model
 
 
+class _Schema(GenerateJsonSchema):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """Pydantic's own takes any text, so `n/a` would be stored and fail only at the start."""
+        made = super().decimal_schema(schema)
+        for branch in () if schema.get("allow_inf_nan") else made.get("anyOf", ()):
+            if branch.get("type") == "string":
+                branch |= {"format": "decimal", "description": "A number, such as 1234.50"}
+                branch.setdefault("pattern", _DECIMAL)
+        return made
+
+
 def _schema_of(model: type[BaseModel] | None) -> dict[str, Any]:
     schema: dict[str, Any] = (
-        model.model_json_schema() if model else {"type": "object", "properties": {}}
+        model.model_json_schema(schema_generator=_Schema)
+        if model
+        else {"type": "object", "properties": {}}
     )
     # Pydantic would ignore a misspelt parameter and run with the default.
     if "properties" in schema:
