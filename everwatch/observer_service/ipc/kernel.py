@@ -14,6 +14,8 @@ if sys.platform == "linux":
     # A supervisor sends it to a runner that is late with its pulse.
     SAMPLE = signal.SIGRTMIN + 2
 
+# The sockets that a runner is given, in the order in which a fork server receives them.
+ENDS = ("pipe", "side", "lifeline")
 _PIDFD_OPEN = 434
 
 

@@ -1,7 +1,7 @@
 """A runner: the process in which user code runs, one asyncio task a copy.
 
 The supervisor starts it with three sockets: the pipe, a side channel for the watchdog, and the
-far end of a lifeline.
+far end of a lifeline. With a control socket instead, it is a fork server, whose forks get theirs.
 """
 
 import asyncio
@@ -20,8 +20,9 @@ from everwatch.common.util.masking import storable
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.ipc.kernel import ENDS
 from everwatch.observer_service.ipc.pipe import Pipe
-from everwatch.observer_service.runner import log_capture, watchdog
+from everwatch.observer_service.runner import forking, log_capture, watchdog
 from everwatch.observer_service.runner.loading import load_kinds
 from everwatch.observer_service.runtime import adoption, overdue, signals
 from everwatch.observer_service.runtime.copy import Copy
@@ -91,25 +92,44 @@ def _disown(descriptors: list[int]) -> None:
             os.dup2(null.fileno(), descriptor, inheritable=False)
 
 
-def main() -> None:
-    config = json.loads(sys.argv.pop())
-    descriptors = [config["pipe"], config["side"], config["lifeline"]]
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=lambda: _disown(descriptors))
-    side = socket.socket(fileno=config["side"])
-    watchdog.obey_deadlines(side)
-    watchdog.answer_samples(side)
+def _import(config: dict[str, Any]) -> tuple[log_capture.Recent, dict[str, Kind], str | None]:
     signals.reserve()
     family.found(config["family"])
     adoption.install()
     recent = log_capture.install(config["log_level"], config["name"])
-    kinds, error = {}, None
     try:
         folders = [Path(folder) for folder in config["allow_folders"]]
-        kinds = load_kinds(config["imports"], folders, config["allow_programs"])
+        return recent, load_kinds(config["imports"], folders, config["allow_programs"]), None
     except EverwatchError as failure:
-        error = storable(str(failure), 1000)
+        return recent, {}, storable(str(failure), 1000)
+
+
+def _attach(config: dict[str, Any], descriptors: list[int]) -> None:
+    descriptors[:] = [config[end] for end in ENDS]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    side = socket.socket(fileno=config["side"])
+    watchdog.obey_deadlines(side)
+    watchdog.answer_samples(side)
+
+
+def main() -> None:
+    config = json.loads(sys.argv.pop())
+    descriptors = [config["lifeline"]]
+    os.register_at_fork(after_in_child=lambda: _disown(descriptors))
+    if "control" in config:
+        for end in ("control", "lifeline"):
+            os.set_inheritable(config[end], False)
+        before = forking.open_files()
+        recent, kinds, error = _import(config)
+        problem = f"fail: {error}" if error else forking.obstacle(before)
+        config |= forking.serve(socket.socket(fileno=config["control"]), problem)
+        # Neither a timer nor a thread comes through a fork.
+        _attach(config, descriptors)
+        signals.reserve()
+    else:
+        _attach(config, descriptors)
+        recent, kinds, error = _import(config)
     # Starting thousands of tasks at once would set off hundreds of collections.
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)

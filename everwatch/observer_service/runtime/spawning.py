@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from everwatch.observer_service.ipc import marks
@@ -22,6 +23,7 @@ class Family:
         # In a runner, also what belongs to no attempt is of the family.
         self._whole = self._has_sweeper = False
         self._lock = threading.RLock()
+        self._guard: Callable[[], object] | None = None
         # For each spawn under way: the mark to put back, if we have changed it.
         self._worn: list[int | None] = []
         self._scans: dict[asyncio.AbstractEventLoop, asyncio.Future[dict[int, list[int]]]] = {}
@@ -34,10 +36,33 @@ class Family:
     def new_mark(self) -> int:
         return self.number + next(self._attempts)
 
+    def fork(self) -> int:
+        """For a process of our own, which dies with us anyway and is not worth a sweeper."""
+        with self._lock:
+            had, self._has_sweeper = self._has_sweeper, True
+            pid = None
+            try:
+                return (pid := os.fork())
+            finally:
+                if pid != 0:
+                    self._has_sweeper = had
+
+    def rely_on(self, guard: Callable[[], object]) -> None:
+        """In such a process: how to have its parent `guard`, before it first starts another."""
+        self._guard = guard
+
+    def guard(self) -> None:
+        with self._lock:
+            if not self._has_sweeper:
+                self._start_sweeper()
+
     def before_spawn(self, mark: int | None) -> None:
         self._lock.acquire()
-        if (mark or self._whole) and not self._has_sweeper:
-            self._start_sweeper()
+        if self._guard:
+            guard, self._guard = self._guard, None
+            guard()
+        elif mark or self._whole:
+            self.guard()
         self._worn.append(None if mark is None else marks.put(mark))
 
     def after_spawn(self) -> None:
