@@ -143,8 +143,12 @@ async def test_reports_are_split_to_fit_and_quarantine_never_blocks(fleet, chann
         database.close()
 
     queue, arrived = await channel.get_queue((await fleet.names()).state), []
-    while message := await queue.get(no_ack=True, fail=False):
-        arrived += decode_reports(message.body)
+
+    async def collect(message):
+        arrived.extend(decode_reports(message.body))
+
+    await queue.consume(collect, no_ack=True)
+    await eventually(lambda: len(arrived) >= len(reports))
     assert arrived == reports
 
 
