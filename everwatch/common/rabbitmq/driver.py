@@ -63,10 +63,6 @@ class Channel(aio_pika.Channel):
     async def close(self, exc: ExceptionType | None = None) -> None:
         await below(self).close(exc)
 
-    async def queue_declare(self, name: str, *, passive: bool) -> None:
-        """For burial's probe alone."""
-        await self.declare_queue(name, passive=passive)
-
 
 class Driver(TransportFactory):
     """Dials one connection, and tells `ended` why as soon as that or a watched channel ends."""
