@@ -42,7 +42,9 @@ class Site:
 
     async def _handle(self, request):
         at = _arrival(request)
-        self.requests.append(Seen(request.raw_path, request.headers, await request.read(), at))
+        self.requests.append(
+            Seen(request.raw_path, request.headers, await request.content.read(), at)
+        )
         return await self.reply(request) if callable(self.reply) else web.Response(**self.reply)
 
 

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from aiohttp import web
 
 from tests.harness import eventually
-from tests.observer_service.builtin.servers import socket
+from tests.observer_service.builtin.servers import serving, socket
 from tests.observer_service.builtin.test_command import FAMILY, gone
 
 CROWD = int(os.environ.get("BUDGET_OBSERVERS", "400"))
@@ -148,3 +148,23 @@ async def test_a_file_resumes_and_a_program_dies_with_its_service(fleet):
     log.write_text("one\ntwo\n")
     await fleet.service("b", **allowed)
     await eventually(lambda: read("one", "two"))
+
+
+async def test_the_largest_snapshot_reaches_a_subscriber_and_a_tail(fleet, site):
+    snapshot = '{"bids":"' + "1" * (15 * 2**20 - 11) + '"}'
+    site.reply = socket(snapshot, '{"update":1}')
+    await asyncio.gather(fleet.manager(), fleet.service("a"))
+    async with serving() as receiver:
+        receiver.reply = {}
+        await fleet.client.create("hook", "webhook", {"url": receiver.url()}, subscribes=["book"])
+        await fleet.client.wait("hook")
+        tail = fleet.client.tail("book", subscribed=(subscribed := asyncio.Event()).set)
+        first = asyncio.ensure_future(anext(tail))
+        await subscribed.wait()
+        params = {"url": site.url(scheme="ws"), "topic": "book"}
+        await fleet.client.create("book", "websocket", params)
+        expected = [json.loads(snapshot), {"update": 1}]
+        assert [(await first).data, (await anext(tail)).data] == expected
+        await tail.aclose()
+        await eventually(lambda: len(receiver.requests) == 2)
+    assert [json.loads(request.body)["data"] for request in receiver.requests] == expected

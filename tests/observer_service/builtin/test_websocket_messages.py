@@ -43,13 +43,13 @@ def test_an_items_element_repeats_in_the_innermost_list():
 def test_only_the_difference_is_sent_in_frames_of_a_size():
     templates = {"subscribe": ["hello", {"+": ["${item}"]}], "unsubscribe": "-${item}"}
     sent = Subscriptions(Params(url="ws://feed", items_per_frame=2, **templates))
-    assert [sent.next("abc") for _ in range(3)] == [
+    assert [sent.next(set("abc")) for _ in range(3)] == [
         (True, [{"+": ["a", "b"]}]),
         (True, [{"+": ["c"]}]),
         None,
     ]
     steps = [(False, ["-a"]), (False, ["-b"]), (True, [{"+": ["d"]}]), None]
-    assert [sent.next("cd") for _ in range(4)] == steps
+    assert [sent.next(set("cd")) for _ in range(4)] == steps
 
 
 def test_listed_events_keep_their_digits_and_may_use_their_messages_fields():

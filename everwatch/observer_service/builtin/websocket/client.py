@@ -21,6 +21,13 @@ class NotUpgraded(Exception):
 
 
 class Socket(aiohttp.ClientWebSocketResponse):
+    def forget_handshake(self) -> None:
+        """The response and its parser are a quarter of a quiet socket's memory."""
+        assert self._conn is not None and self._conn.protocol is not None
+        self._conn.protocol._parser = self._response._connection = None
+        # All that is asked of the response from here on is to close the connection.
+        self._response = self._conn  # type: ignore[assignment]
+
     async def receive_all(self) -> tuple[WSMsgType, Any]:
         """A list of the data messages that have arrived, or else one message of another type."""
         first = await self.receive()
@@ -34,8 +41,10 @@ class Socket(aiohttp.ClientWebSocketResponse):
         return sort, payloads
 
     def abort(self) -> None:
-        if self._conn is not None and self._conn.transport is not None:
+        assert self._conn is not None
+        if self._conn.transport is not None:
             self._conn.transport.abort()
+        self._conn.close()
 
 
 class _Connector(aiohttp.TCPConnector):

@@ -95,6 +95,7 @@ class Connection:
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_TIMEOUT):
                 await self._socket.close()
+        self._socket.abort()
 
     def _ending(self, sort: int, cause: Any, words: str | None) -> Exception:
         if sort == CLOSE:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from yarl import URL
 
@@ -73,4 +73,6 @@ async def _upgrade(ctx: Context, params: Params, url: URL, headers: Mapping[str,
         raise web.HttpError(f"the proxy answered {error.status}") from None
     except aiohttp.ClientResponseError as error:
         raise web.HttpError(f"the handshake failed: {error.message}") from None
-    return cast("Socket", socket)
+    assert isinstance(socket, client.Socket)
+    socket.forget_handshake()
+    return socket

@@ -2,19 +2,18 @@
 
 import asyncio
 import importlib
-import time
+import math
 
 from everwatch.observer_service.api.context import Context, Json
+from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.websocket import handshake
 from everwatch.observer_service.builtin.websocket.connection import Connection
 from everwatch.observer_service.builtin.websocket.params import Message, Params, listed
 from everwatch.observer_service.builtin.websocket.reader import Reader, Refused
+from everwatch.observer_service.builtin.websocket.subscriptions import Subscriptions, names_items
 
 LOGIN_TIMEOUT = 10.0
-# Without items, events may well look like refusals. So only these next messages are searched
-# after a request: a greeting, and the answer.
-ANSWERS = 2
 
 
 async def websocket(ctx: Context, params: Params) -> None:
@@ -25,7 +24,7 @@ async def websocket(ctx: Context, params: Params) -> None:
         if params.login is None:
             await refusals.admitted(ctx)
         if params.login is not None or params.subscribe is not None:
-            asking = asyncio.create_task(_ask(ctx, params, connection, reader))
+            asking = asyncio.create_task(_Asker(ctx, params, connection, reader).run())
             # So that the first message is read knowing what has been asked.
             await asyncio.sleep(0)
         while True:
@@ -55,34 +54,57 @@ async def _emit(
             await ctx.emit(topic, Json(body))
 
 
-async def _ask(ctx: Context, params: Params, connection: Connection, reader: Reader) -> None:
-    try:
-        if reader.login is not None:
-            await _log_in(params, connection, reader.login)
-            await refusals.admitted(ctx)
-        messages = listed(params.subscribe)
-        for message in messages:
-            await _request(params, connection, reader, message)
-    except Exception as error:
-        connection.fail(error)
+class _Asker:
+    """Logs in and subscribes, and then sends each difference in the items."""
 
+    __slots__ = ("_connection", "_ctx", "_params", "_reader")
 
-async def _log_in(params: Params, connection: Connection, answered: asyncio.Event) -> None:
-    await connection.send(params.login)
-    try:
-        await asyncio.wait_for(answered.wait(), LOGIN_TIMEOUT)
-    except TimeoutError:
-        raise TimeoutError(f"no answer to the login within {LOGIN_TIMEOUT:g}s") from None
+    def __init__(
+        self, ctx: Context, params: Params, connection: Connection, reader: Reader
+    ) -> None:
+        self._ctx, self._params, self._connection, self._reader = ctx, params, connection, reader
 
+    async def run(self) -> None:
+        ctx, sent = self._ctx, Subscriptions(self._params)
+        try:
+            with ctx.warming_up():
+                await self._begin(sent)
+            if sent.follows_items:
+                async for _ in ctx.item_changes():
+                    await self._catch_up(sent)
+        except Exception as error:
+            self._connection.fail(error)
 
-async def _request(
-    params: Params, connection: Connection, reader: Reader, message: Message, adds: bool = True
-) -> None:
-    await connection.send(message)
-    reader.answers_due = max(reader.answers_due, ANSWERS)
-    if adds:
-        reader.subscribed_at = time.monotonic()
-    else:
-        reader.unsubscribed_at = time.monotonic()
-    # Changes that come meanwhile share the next message.
-    await asyncio.sleep(params.frame_every)
+    async def _begin(self, sent: Subscriptions) -> None:
+        if sent.follows_items:
+            if not self._ctx.items:
+                raise Fatal("subscribe has ${item}, but the entry has no items")
+            self._reader.answers_due = math.inf
+        if self._reader.login is not None:
+            await self._log_in(self._reader.login)
+        for message in listed(self._params.subscribe):
+            if not names_items(message):
+                await self._request(True, message)
+        if sent.follows_items:
+            await self._catch_up(sent)
+
+    async def _log_in(self, answered: asyncio.Event) -> None:
+        await self._connection.send(self._params.login)
+        try:
+            async with asyncio.timeout(LOGIN_TIMEOUT):
+                await answered.wait()
+        except TimeoutError:
+            raise TimeoutError(f"no answer to the login within {LOGIN_TIMEOUT:g}s") from None
+        await refusals.admitted(self._ctx)
+
+    async def _catch_up(self, sent: Subscriptions) -> None:
+        while step := sent.next(self._ctx.items):
+            adds, messages = step
+            for message in messages:
+                await self._request(adds, message)
+
+    async def _request(self, adds: bool, message: Message) -> None:
+        await self._connection.send(message)
+        self._reader.asked(adds)
+        # Changes that come meanwhile share the next message.
+        await asyncio.sleep(self._params.frame_every)

@@ -25,6 +25,9 @@ Run = tuple[str, list[bytes], list[str] | None]
 QUOTED = 500
 # How long after a request a refusal is taken to answer it.
 ANSWER_WITHIN = 5.0
+# Without items, events may well look like refusals. So only this many messages after a request
+# are searched: a greeting, and the answer.
+ANSWERS = 2
 # Bytes of unpacked messages to hold at once.
 UNPACKED = 2**20
 
@@ -39,12 +42,12 @@ class Reader:
         "_ctx",
         "_id",
         "_params",
+        "_subscribed_at",
         "_topic",
+        "_unsubscribed_at",
         "_words",
         "answers_due",
         "login",
-        "subscribed_at",
-        "unsubscribed_at",
     )
 
     def __init__(self, ctx: Context, params: Params, connection: Connection) -> None:
@@ -58,7 +61,15 @@ class Reader:
         self.login = None if params.login is None else asyncio.Event()
         # How many more messages to search for the usual forms of a refusal.
         self.answers_due: float = 0
-        self.subscribed_at = self.unsubscribed_at = -math.inf
+        self._subscribed_at = self._unsubscribed_at = -math.inf
+
+    def asked(self, adds: bool) -> None:
+        """A request to subscribe, or else to unsubscribe, has just been sent."""
+        self.answers_due = max(self.answers_due, ANSWERS)
+        if adds:
+            self._subscribed_at = time.monotonic()
+        else:
+            self._unsubscribed_at = time.monotonic()
 
     def runs(self, frames: list[bytes], binary: bool) -> Iterable[Run]:
         """The events of these messages, in order. A refusal is raised after those before it."""
@@ -191,7 +202,7 @@ class Reader:
         return (due > 0 or self.login is not None) and patterns.is_refusal(message)
 
     def _refuse(self, words: str) -> None:
-        if self.subscribed_at < time.monotonic() - ANSWER_WITHIN < self.unsubscribed_at:
+        if self._subscribed_at < time.monotonic() - ANSWER_WITHIN < self._unsubscribed_at:
             # A feed may have forgotten a delisted item. That is no reason to drop the others.
             self._ctx.log.warning("the feed refused to unsubscribe: %s", words)
         else:

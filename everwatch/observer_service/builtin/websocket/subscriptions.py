@@ -1,7 +1,8 @@
 """What to send so that a connection carries the wanted items."""
 
+import heapq
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 from everwatch.observer_service.api.errors import Returned
@@ -43,22 +44,24 @@ class Subscriptions:
     def __init__(self, params: Params) -> None:
         self._subscribe = [each for each in listed(params.subscribe) if names_items(each)]
         self._unsubscribe, self._most = listed(params.unsubscribe), params.items_per_frame
-        self._sent: dict[str, None] = {}
+        self._sent: set[str] = set()
 
-    def next(self, wanted: Collection[str]) -> tuple[bool, list[Message]] | None:
+    @property
+    def follows_items(self) -> bool:
+        return bool(self._subscribe)
+
+    def next(self, wanted: Set[str]) -> tuple[bool, list[Message]] | None:
         """Whether the next messages add items, and those messages. They then count as sent."""
-        keep = set(wanted)
         # Removals go first, since feeds limit the items on a socket.
-        if items := self._some([i for i in self._sent if i not in keep], self._unsubscribe):
+        if items := self._some(self._sent - wanted, self._unsubscribe):
             if not self._unsubscribe:
                 raise Returned("an item was removed, and there is no `unsubscribe` to drop it")
-            for item in items:
-                del self._sent[item]
+            self._sent.difference_update(items)
             return False, fill(self._unsubscribe, items)
-        if items := self._some([i for i in wanted if i not in self._sent], self._subscribe):
-            self._sent |= dict.fromkeys(items)
+        if items := self._some(wanted - self._sent, self._subscribe):
+            self._sent.update(items)
             return True, fill(self._subscribe, items)
         return None
 
-    def _some(self, items: list[str], templates: list[Message]) -> list[str]:
-        return items[: 1 if all(map(_names_one, templates)) else self._most]
+    def _some(self, items: Set[str], templates: list[Message]) -> list[str]:
+        return heapq.nsmallest(1 if all(map(_names_one, templates)) else self._most, items)
