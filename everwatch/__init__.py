@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from everwatch.observer_service.api.context import Context
     from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
     from everwatch.observer_service.api.kinds import observer, retry
+    from everwatch.observer_service.runtime.plain.context import PlainContext
 
 __all__ = [
     "Client",
@@ -19,6 +20,7 @@ __all__ = [
     "EverwatchError",
     "Fatal",
     "Fenced",
+    "PlainContext",
     "Refused",
     "RetryAfter",
     "Unfinished",
@@ -37,6 +39,7 @@ _HOMES = {
     "observer_service.api.context": ("Context",),
     "observer_service.api.errors": ("Fatal", "Fenced", "RetryAfter"),
     "observer_service.api.kinds": ("observer", "retry"),
+    "observer_service.runtime.plain.context": ("PlainContext",),
 }
 
 if not TYPE_CHECKING:

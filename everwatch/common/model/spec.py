@@ -138,4 +138,6 @@ class KindInfo(BaseModel):
     description: str
     params_schema: dict[str, Any]
     finite: bool
+    # A plain `def`, which always has a process of its own.
+    plain: bool = False
     options: Options

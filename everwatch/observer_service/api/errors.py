@@ -31,5 +31,9 @@ class Stalled(EverwatchError):
     """No data came within `stall_after`. A retry policy may name it like any other type."""
 
 
+class Crashed(EverwatchError):
+    """The observer blocked, crashed or outgrew its process."""
+
+
 class Returned(EverwatchError):
     """The function returned, though its kind is not finite."""

@@ -1,7 +1,7 @@
 """`@observer`, and the kinds that it registers."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from everwatch.observer_service.api.retry import Policy, type_name
 
 _DECIMAL = r"^\s*[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
 
-Body = Callable[..., Coroutine[Any, Any, None]]
+Body = Callable[..., Any]
 F = TypeVar("F", bound=Body)
 
 
@@ -97,7 +97,7 @@ def observer(
     isolation: Isolation | None = None,
     subscribes: Sequence[str] | None = None,
 ) -> Callable[[F], F]:
-    """Register `async def f(ctx, params)` as a kind, by default under the function's name.
+    """Register `f(ctx, params)`, async or plain, as a kind, by default under the function's name.
 
     `params` is annotated with a pydantic model, or left out. The function itself is unchanged.
     """
@@ -107,13 +107,14 @@ def observer(
     options = Options.model_validate(given | {"isolation": isolation, "subscribes": subscribes})
 
     def register(function: F) -> F:
-        model = _model_of(function)
+        model, plain = _model_of(function), _is_plain(function)
         info = KindInfo(
             name=name or function.__name__,
             description=inspect.getdoc(function) or "",
             params_schema=_schema_of(model),
             finite=finite,
-            options=options,
+            plain=plain,
+            options=options.model_copy(update={"isolation": "process"}) if plain else options,
         )
         taken = registry.get(info.name)
         if taken and _origin(taken.function) != _origin(function):
@@ -134,13 +135,15 @@ def _origin(function: Body) -> str:
     return f"{inspect.unwrap(function).__code__.co_filename} ({function.__name__})"
 
 
+def _is_plain(function: Body) -> bool:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise EverwatchError(f"{function.__name__} must not `yield`: send data with `ctx.emit`")
+    # A decorator's plain wrapper around an `async def` only hands its coroutine on.
+    return not any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
+
+
 def _model_of(function: Body) -> type[BaseModel] | None:
     name = function.__name__
-    if not inspect.iscoroutinefunction(function):
-        raise EverwatchError(
-            f"{name} must be an `async def` without `yield`: a plain function would block its "
-            "neighbours. Call blocking code through `await asyncio.to_thread(...)`"
-        )
     parameters = list(inspect.signature(function).parameters.values())
     if len(parameters) == 1:
         return None

@@ -90,6 +90,12 @@ class Pulse(Message):
     logs: list[LogLine]
 
 
+class Forked(Message):
+    """A plain function's attempt runs in this process, whose size counts as the runner's."""
+
+    pid: int
+
+
 class Told(Message):
     """A change of status within the epoch."""
 
@@ -190,4 +196,4 @@ class Fetch(Call):
 Down = Begin | Cancel | Ping | Done | Stale | Denied | Permit | Fetched
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
 FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
-Up = FromCopy | Hello | Pulse | Hold | Emit | Withdraw
+Up = FromCopy | Hello | Forked | Pulse | Hold | Emit | Withdraw

@@ -20,18 +20,18 @@ from everwatch.common.model.lifecycle import Outcome
 from everwatch.common.model.messages import Live
 from everwatch.common.model.spec import Options
 from everwatch.common.util import masking, tracing
-from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
 from everwatch.observer_service.api.calls.caller import Caller
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.context import Context, log
-from everwatch.observer_service.api.errors import Fatal, RetryAfter, Returned, Stalled
+from everwatch.observer_service.api.errors import Crashed, Fatal, RetryAfter, Returned, Stalled
 from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.api.retry import Verdict, causes, judge, summarise
 from everwatch.observer_service.ipc.wire import Begin, Ended, Hold, Tried
 from everwatch.observer_service.runtime import phases, secrets
 from everwatch.observer_service.runtime.offspring import Offspring
+from everwatch.observer_service.runtime.plain import attempt as plain
 
 ERROR_LENGTH = 16_000
 RETURNED = "its function returned"
@@ -43,10 +43,6 @@ READ_CLOCK_EVERY = 60.0
 current = contextvars.ContextVar["Copy | None"]("observer", default=None)
 masking.writers_secrets = lambda: copy.hidden if (copy := current.get()) else None
 _split_spec = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-class Crashed(EverwatchError):
-    """The observer blocked, crashed or outgrew its runner."""
 
 
 _EVENTS: dict[type, str] = {Stalled: "stalled", Crashed: "crashed"}
@@ -125,7 +121,11 @@ class Copy(Caller):
                 given = numbers.load(params)
                 resolved = secrets.resolve(given, self.supervisor.secrets_dir, self.hide)
                 params = numbers.encode(resolved)
-            coroutine = self.kind.function(context, *self.kind.arguments(params))
+            function, arguments = self.kind.function, self.kind.arguments(params)
+            if self.kind.info.plain:
+                coroutine = plain.run(function, context, *arguments)
+            else:
+                coroutine = function(context, *arguments)
         except Exception as error:
             self._spawn(self._after(error))
             return

@@ -1,17 +1,14 @@
 """The supervisor's handle on one runner process."""
 
 import asyncio
-import json
 import os
 import re
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal, get_args
 
 import msgspec
@@ -20,15 +17,22 @@ import psutil
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.units import format_duration
 from everwatch.observer_service.ipc import marks
-from everwatch.observer_service.ipc.kernel import SAMPLE, Lifeline, exit_notice
+from everwatch.observer_service.ipc.kernel import ENDS, SAMPLE, Lifeline, exit_notice
 from everwatch.observer_service.ipc.pipe import Pipe
-from everwatch.observer_service.ipc.wire import Begin, Hello, Ping, Pulse, Up, deadline_format
-from everwatch.observer_service.supervisor.runners import blame, environment
+from everwatch.observer_service.ipc.wire import (
+    Begin,
+    Forked,
+    Hello,
+    Ping,
+    Pulse,
+    Up,
+    deadline_format,
+)
+from everwatch.observer_service.supervisor.runners import blame
 from everwatch.observer_service.supervisor.runners.blame import Cause
+from everwatch.observer_service.supervisor.runners.forks import Fork, Forks
+from everwatch.observer_service.supervisor.runners.launch import launch
 
-_CONFIG = {
-    "name", "imports", "secrets_dir", "allow_folders", "allow_programs", "stop_grace", "log_level"
-}  # fmt: skip
 EXIT_GRACE = 2.0
 
 # hung: importing takes too long. broken: its code did not load. retired: no longer needed.
@@ -61,7 +65,11 @@ class Handle:
         self.hello: asyncio.Future[Hello | None] = self._loop.create_future()
         self.cause: Cause | None = None
         self.stats: psutil.Process | None = None
-        self._child: subprocess.Popen[bytes] | None = None
+        # For a plain function: where the runner comes from, and the process of its last attempt.
+        self.forks: Forks | None = None
+        self.attempt: psutil.Process | None = None
+        self._child: subprocess.Popen[bytes] | Fork | None = None
+        self._status: int | None = None
         self._side: socket.socket | None = None
         self._deadline = 0.0
         self._pinged = False
@@ -70,6 +78,16 @@ class Handle:
     @property
     def over(self) -> bool:
         return self.phase == "retired" or self.cause is not None
+
+    def measure(self) -> tuple[float, int]:
+        """Its processor use and its size. A fork's size includes what it shares with the runner."""
+        if self.attempt and not self.attempt.is_running():
+            self.attempt = None
+        cpu, size = 0.0, 0
+        for process in filter(None, (self.stats, self.attempt)):
+            with suppress(psutil.Error):
+                cpu, size = cpu + process.cpu_percent(), max(size, process.memory_info().rss)
+        return cpu, size
 
     def begin(self, begin: Begin) -> None:
         self.observers.add(begin.id)
@@ -107,7 +125,14 @@ class Handle:
                     return self.cause or Cause("was not needed")
                 near, far = socket.socketpair()
                 with far, far_side, lifeline.far:
-                    self._child = child = self._spawn(far, far_side, lifeline)
+                    child = await self._spawn([far, far_side, lifeline.far])
+                    if child is None:
+                        near.close()
+                        return self.cause or Cause("was not needed")
+                    self._child, self.stats = child, psutil.Process(child.pid)
+                    lifeline.tie(child.pid)
+                if self.cause:
+                    self.kill()
                 pidfd = exit_notice(child.pid)
                 self._loop.add_reader(pidfd, self._exited, pidfd, exited)
                 self.extend(self._deadline)
@@ -117,9 +142,9 @@ class Handle:
             # Also those that have left its group must be gone before its observers start again.
             await asyncio.to_thread(marks.sweep, self._family)
             self._collect_sample()
-            return self.cause or blame.death(self._reap(), self._samples)
+            return self.cause or blame.death(await self._reap(), self._samples)
         finally:
-            self._reap()
+            await self._reap()
             if pidfd is not None:
                 self._loop.remove_reader(pidfd)
                 os.close(pidfd)
@@ -143,26 +168,13 @@ class Handle:
         if not self.hello.done():
             self.hello.set_result(Hello([], f"{problem}; fix that, or raise `import_timeout`"))
 
-    def _spawn(
-        self, pipe: socket.socket, side: socket.socket, lifeline: Lifeline
-    ) -> subprocess.Popen[bytes]:
-        ends = {"pipe": pipe.fileno(), "side": side.fileno(), "lifeline": lifeline.far.fileno()}
-        config = self._settings.model_dump(mode="json", include=_CONFIG) | ends
-        config["family"] = self._family
-        child = subprocess.Popen(
-            # -P: a file in the working directory must not shadow a module of ours.
-            [sys.executable, "-P", "-m", "everwatch.observer_service.runner", json.dumps(config)],
-            stdin=subprocess.DEVNULL,
-            pass_fds=list(ends.values()),
-            env=environment.for_runner(self._settings),
-            start_new_session=True,
-        )
-        lifeline.tie(child.pid)
-        with suppress(OSError):
-            # Where the kernel picks one process to kill for memory, it must not be the supervisor.
-            Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
-        self.stats = psutil.Process(child.pid)
-        return child
+    async def _spawn(self, ends: list[socket.socket]) -> subprocess.Popen[bytes] | Fork | None:
+        descriptors = [end.fileno() for end in ends]
+        if self.forks and (fork := await self.forks.fork(descriptors, self._family)):
+            return fork
+        if self.over:
+            return None
+        return launch(self._settings, dict(zip(ENDS, descriptors, strict=True)), self._family)
 
     def _exited(self, pidfd: int, exited: asyncio.Event) -> None:
         self._loop.remove_reader(pidfd)
@@ -173,14 +185,18 @@ class Handle:
         if not self.hello.done() and self.phase != "hung":
             self.hello.set_result(hello)
 
-    def _reap(self) -> int:
+    async def _reap(self) -> int:
         self.kill()
-        return 0 if self._child is None else self._child.wait()
+        if self._status is None and (child := self._child):
+            # From here on, its id may be another's.
+            self._status = 0
+            self._status = await child.reap() if isinstance(child, Fork) else child.wait()
+        return self._status or 0
 
     def kill(self, cause: Cause | None = None) -> None:
         """Without grace. The group cannot be another's: its leader is not yet reaped."""
         self.cause = self.cause or cause
-        if self._child is not None and self._child.returncode is None:
+        if self._child is not None and self._status is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._child.pid, signal.SIGKILL)
 
@@ -198,7 +214,7 @@ class Handle:
 
     def check(self, *, outage: bool) -> None:
         """Once a tick: ping it, or if the last ping is unanswered, ask whose code holds it."""
-        if self._child is None or self.phase != "up" or self.cause:
+        if self._child is None or self.phase != "up" or self.cause or self._status is not None:
             return
         if not self._pinged:
             self._pinged = True
@@ -210,7 +226,8 @@ class Handle:
             self.kill(cause)
         else:
             self._samples = [*self._samples[-3 * limit :], None]
-            os.kill(self._child.pid, SAMPLE)
+            with suppress(ProcessLookupError):
+                os.kill(self._child.pid, SAMPLE)
 
     def _collect_sample(self) -> None:
         with suppress(OSError):
@@ -222,6 +239,10 @@ class Handle:
     def _received(self, message: Up) -> None:
         if type(message) is Hello:
             self._greet(message)
+            return
+        if type(message) is Forked:
+            with suppress(psutil.Error):
+                self.attempt = psutil.Process(message.pid)
             return
         if type(message) is Pulse:
             self._pinged = False

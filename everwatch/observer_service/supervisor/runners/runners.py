@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
@@ -20,6 +19,7 @@ from everwatch.observer_service.ipc.wire import Begin, Stuck, Told, Up
 from everwatch.observer_service.supervisor.resources import Resources
 from everwatch.observer_service.supervisor.runners import blame
 from everwatch.observer_service.supervisor.runners.blame import Cause
+from everwatch.observer_service.supervisor.runners.forks import Forks
 from everwatch.observer_service.supervisor.runners.handle import Handle
 from everwatch.observer_service.supervisor.runners.memory_guard import MemoryGuard
 from everwatch.observer_service.supervisor.runners.solos import Solos
@@ -61,6 +61,7 @@ class Runners:
         # By `solo`: a shared runner must not wait behind a thousand others.
         self._booting = {solo: asyncio.Semaphore(resources.cores) for solo in (False, True)}
         self.solos = Solos()
+        self._forks = Forks(settings)
         self._tasks: dict[Handle, asyncio.Task[None]] = {}
         self._shared: list[Handle] = []
         # Runners to be killed once only culprits are left, with the fates of their observers.
@@ -83,7 +84,7 @@ class Runners:
                 died = self.broken or "a runner died while importing"
                 raise EverwatchError(hello.error if hello else died)
             self.kinds = {(i := KindInfo.model_validate_json(k)).name: i for k in hello.kinds}
-        size = max((_size(runner) for runner in self._shared), default=0)
+        size = max((runner.measure()[1] for runner in self._shared), default=0)
         self.solos.limit = self._settings.isolated_capacity or self._resources.runners_that_fit(
             size
         )
@@ -94,7 +95,11 @@ class Runners:
         return any(runner.phase == "up" for runner in self._shared[: self._resources.processes])
 
     def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Handle:
+        plain = self.kinds[begin.kind].plain
+        solo = solo or plain
         runner = Handle(self._settings, self._received, solo=True) if solo else self._choose(fate)
+        if plain:
+            runner.forks = self._forks
         if fate:
             runner.kills = fate.kills
         runner.begin(begin)
@@ -170,13 +175,11 @@ class Runners:
         self.cpu, self.memory = self._supervisor.cpu_percent(), self._supervisor.memory_info().rss
         for runner in self._tasks:
             runner.check(outage=outage)
-            with suppress(psutil.Error):
-                if runner.stats is not None:
-                    self.cpu += runner.stats.cpu_percent()
-                    self.memory += (size := runner.stats.memory_info().rss)
-                    if size > (limit := self._resources.runner_memory):
-                        what = f"outgrew its runner's memory limit of {limit // 2**20} MiB"
-                        runner.kill(Cause(what, certain=True))
+            cpu, size = runner.measure()
+            self.cpu, self.memory = self.cpu + cpu, self.memory + size
+            if size > (limit := self._resources.runner_memory):
+                what = f"outgrew its runner's memory limit of {limit // 2**20} MiB"
+                runner.kill(Cause(what, certain=True))
         for runner in self.solos.next():
             self._launch(runner)
             for begin, _ in runner.unsent.values():
@@ -198,6 +201,7 @@ class Runners:
         self._guard.close()
         for runner in self._tasks:
             runner.retire() if gently and not runner.observers else runner.kill(Cause("was killed"))
+        self._forks.close()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _add(self, *, solo: bool = False) -> Handle:
@@ -295,9 +299,3 @@ class Runners:
             who = "a neighbour" if culprit is not None else "it, a neighbour or the machine"
             fates |= dict.fromkeys(group, Fate(f"{who} {cause.what}", runner, kills=kills))
         return fates
-
-
-def _size(runner: Handle) -> int:
-    with suppress(psutil.Error):
-        return runner.stats.memory_info().rss if runner.stats else 0
-    return 0

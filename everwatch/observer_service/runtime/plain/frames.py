@@ -1,0 +1,101 @@
+"""What a plain function's process and its parent say to each other: pickles, errors included."""
+
+import io
+import pickle
+import struct
+import traceback
+from collections.abc import Iterator, MappingView
+from contextlib import suppress
+from enum import Enum, IntEnum
+from typing import Any, NamedTuple
+
+# The verb, the number that pairs a question with its answer, and the size of the pickle.
+HEADER = struct.Struct("<BQQ")
+
+
+class Verb(IntEnum):
+    # Either way: (target, name, arguments, keywords). Under the number 0 it gets no answer.
+    ASK = 0
+    VALUE = 1
+    ERROR = 2
+    # To the parent alone. Nobody waits for this answer, or holds this reference, any more.
+    FORGET = 3
+    # The function has ended, in this error or None.
+    END = 4
+
+
+class Reference(NamedTuple):
+    """What cannot travel: a handler in the child, or an async iterator in the parent."""
+
+    number: int
+
+
+def frame(verb: Verb, number: int, value: Any = None) -> bytes:
+    body = io.BytesIO()
+    _Pickler(body).dump(value)
+    return HEADER.pack(verb, number, body.tell()) + body.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, BaseException):
+            return _reduce_error(value)
+        # Such as an HTML parser's text, which would bring its whole document along.
+        if isinstance(value, str) and not isinstance(value, Enum):
+            return str, (str.__str__(value),)
+        if isinstance(value, Iterator | MappingView):
+            return list, (list(value),)  # type: ignore[arg-type]
+        return NotImplemented
+
+
+def _reduce_error(error: BaseException) -> tuple[Any, ...]:
+    """Retry policies go by an error's type, text and causes, and pickle loses each at times."""
+    notes = list(getattr(error, "__notes__", ()))
+    if stack := "".join(traceback.format_tb(error.__traceback__)):
+        notes.append(f"Raised at:\n{stack.rstrip()}")
+    links = {
+        "__cause__": error.__cause__,
+        "__context__": error.__context__,
+        "__suppress_context__": error.__suppress_context__,
+        "__notes__": notes,
+    }
+    kind, text = type(error), _text(error)
+    if isinstance(error, BaseExceptionGroup):
+        return (
+            BaseExceptionGroup,
+            (error.message, error.exceptions),
+            (None, links),
+            None,
+            None,
+            _set,
+        )
+    twin = _twin(error)
+    if type(twin) is kind and _text(twin) == text:
+        return pickle.loads, (pickle.dumps(error),), (None, links), None, None, _set
+    base = next(each for each in kind.__mro__ if issubclass(each, BaseException) and _twin(each))
+    held = {name: value for name, value in vars(error).items() if _twin([value])}
+    looks = (base, kind.__module__, kind.__qualname__, text)
+    return _likeness, looks, (held, links), None, None, _set
+
+
+def _text(error: BaseException) -> str:
+    with suppress(Exception):
+        return str(error)
+    return ""
+
+
+def _twin(value: Any) -> Any:
+    with suppress(Exception):
+        return pickle.loads(pickle.dumps(value))
+    return None
+
+
+def _likeness(base: type[BaseException], module: str, name: str, text: str) -> BaseException:
+    body = {"__module__": module, "__qualname__": name, "__str__": lambda _: text}
+    return base.__new__(type(name.rpartition(".")[2], (base,), body), text)
+
+
+def _set(error: BaseException, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+    vars(error).update(state[0] or {})
+    for name, value in state[1].items():
+        object.__setattr__(error, name, value)
