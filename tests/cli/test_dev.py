@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -127,13 +128,19 @@ async def test_dev_is_private_and_leaves_nothing_when_killed(desk):
     assert "another `everwatch dev` is using" in second.stderr
     assert set(desk.read("services")) == {"dev-1", "dev-2"}
 
+    printed = desk.cli("dev", "--print-env").stdout
+    assert (desk.data / "env").stat().st_mode & 0o777 == 0o600
+
     await dev.kill(alone=True)
     await eventually(lambda: not any(map(is_alive, family)))
     find = "from everwatch.cli.local.discovery import find_dev; print(find_dev())"
     assert subprocess.check_output([EVERWATCH[0], "-c", find], env=desk.variables) == b"None\n"
 
     await desk.dev()
-    assert set(desk.read("services")) == {"dev-1", "dev-2"}
+    assert desk.cli("dev", "--print-env").stdout == printed
+    variables = desk.variables | dict(each.split("=", 1) for each in shlex.split(printed)[1::2])
+    desk.devs.append(Child("mine", [*EVERWATCH, "service", "--name", "mine"], None, env=variables))
+    await eventually(lambda: set(desk.read("services")) == {"dev-1", "dev-2", "mine"})
 
 
 async def test_dev_uses_the_servers_and_kinds_that_it_is_given(fleet, desk):
@@ -145,6 +152,54 @@ async def test_dev_uses_the_servers_and_kinds_that_it_is_given(fleet, desk):
     assert not {"postgres", "beam.smp"} & {process.name() for process in dev.family()}
     assert URL(fleet.database_url).password not in dev.log.read_text()
     assert await dev.terminate(60) == 0
+
+
+GREETER = """
+import asyncio, pathlib
+from everwatch import observer
+import words
+
+@observer()
+async def greeter(ctx):
+    pathlib.Path("said").write_text(words.WORD)
+    await asyncio.Event().wait()
+"""
+
+
+async def greeting(desk, *options):
+    (desk.folder / "greeter.py").write_text(GREETER)
+    (desk.folder / "words.py").write_text("WORD = 'one'")
+    (said := desk.folder / "said").touch()
+    dev = await desk.dev("--import", "greeter.py", *options)
+    assert desk.cli("create", "greeter", "greeter", "--wait").returncode == 0
+    await eventually(lambda: said.read_text() == "one")
+    return dev, desk.folder / "words.py", said
+
+
+async def test_reload_takes_only_code_that_imports(fleet, desk):
+    desk.use_servers_of(fleet)
+    dev, words, said = await greeting(desk, "--reload")
+    before = {service["pid"] for service in desk.read("services").values()}
+
+    words.write_text("WORD = oops")
+    await eventually(lambda: "keep the old code" in dev.log.read_text())
+    assert "NameError" in dev.log.read_text()
+    assert {service["pid"] for service in desk.read("services").values()} == before
+
+    words.write_text("WORD = 'two'")
+    await eventually(lambda: "Reloaded." in dev.log.read_text(), 90)
+    await eventually(lambda: said.read_text() == "two")
+    assert not {service["pid"] for service in desk.read("services").values()} & before
+    assert "has ended" not in dev.log.read_text()
+    assert desk.cli("restart", "greeter").stderr == ""
+
+
+async def test_without_reload_a_restart_says_that_the_code_is_old(fleet, desk):
+    desk.use_servers_of(fleet)
+    dev, words, _ = await greeting(desk)
+    words.write_text("WORD = 'two'")
+    await eventually(lambda: "words.py has changed" in dev.log.read_text())
+    assert "still have the old code" in desk.cli("restart", "greeter").stderr
 
 
 async def test_a_broken_import_ends_dev_with_its_cause(fleet, desk):

@@ -1,6 +1,7 @@
 """Which manager the commands talk to."""
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,15 @@ def address() -> tuple[str | None, str | None]:
     host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     listed = str(file.get("url") or f"http://{host}:{file.get('port', 8470)}")
     return url or listed, token or str(file.get("token") or file.get("read_token") or "")
+
+
+def stale_code() -> str | None:
+    """What to say, if the manager is an `everwatch dev` whose code has been edited since."""
+    if sys.platform != "linux":
+        return None
+    from everwatch.cli.local import discovery
+
+    return discovery.stale_code(address()[0])
 
 
 def connect(timeout: float | None = None) -> "Client":

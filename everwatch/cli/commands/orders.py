@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from everwatch.cli.commands import options as o
-from everwatch.cli.commands.connection import connect
+from everwatch.cli.commands.connection import connect, stale_code
 
 if TYPE_CHECKING:
     from everwatch.common.api import Ordered
@@ -89,6 +89,8 @@ def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitabl
 
         wait = wait or timeout is not None
         async with connect(timeout) as client:
+            if verb in ("resume", "restart") and (warning := stale_code()):
+                out.note(warning)
             ordered = await client.order(verb, *names or (), selector=o.selector_of(selector))
             if wait:
                 starting = verb in ("resume", "restart")

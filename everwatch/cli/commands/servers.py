@@ -29,12 +29,21 @@ def dev(
     imports: Imports = None,
     port: Annotated[int | None, Option(min=0, max=65535, help="The manager's port.")] = None,
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where data and logs go.")] = None,
+    reload: Annotated[
+        bool, Option("--reload", help="Replace the services when the kinds' code changes.")
+    ] = False,
+    print_env: Annotated[
+        bool, Option("--print-env", help="Only print the variables for adding a service.")
+    ] = False,
 ) -> None:
     """Run a whole installation on this machine."""
     _need_linux()
-    from everwatch.cli.local.dev import run_dev
+    from everwatch.cli.local.dev import run_dev, variables
 
-    run_dev(demo=demo, imports=imports or [], port=port, data_dir=data_dir)
+    if print_env:
+        echo(variables(data_dir), nl=False)
+    else:
+        run_dev(demo=demo, imports=imports or [], port=port, data_dir=data_dir, reload=reload)
 
 
 def manager(

@@ -3,6 +3,8 @@
 import asyncio
 import socket
 import weakref
+from contextlib import suppress
+from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 
@@ -31,3 +33,11 @@ class Port:
             return False
         writer.close()
         return True
+
+
+def kept_port(record: Path) -> Port:
+    """The port that the file names; or, at first and if that is taken, a free one, noted there."""
+    with suppress(OSError, ValueError, OverflowError):
+        return Port(int(record.read_text(encoding="utf-8")))
+    record.write_text(str(port := Port()), encoding="utf-8")
+    return port

@@ -11,13 +11,13 @@ from everwatch.cli.client.client import Client
 from everwatch.cli.local.files import kept_secret
 from everwatch.cli.local.guide import say
 from everwatch.cli.local.install import install
-from everwatch.cli.local.ports import LOOPBACK, Port
+from everwatch.cli.local.ports import LOOPBACK, Port, kept_port
 from everwatch.cli.local.postgres import Postgres
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.rabbitmq import RabbitMQ
 from everwatch.cli.local.server import Server
 from everwatch.common.fleet.installation import reconfigure
-from everwatch.common.settings import ManagerSettings
+from everwatch.common.settings import ManagerSettings, ServiceSettings
 from everwatch.common.util.errors import EverwatchError, first_of
 
 MANAGER = "manager"
@@ -26,12 +26,12 @@ PAUSE = 15
 """Seconds that a dead process stays dead, so that one can watch the others cope."""
 
 
-def _reserve(settings: ManagerSettings) -> Port:
+def _reserve(settings: ManagerSettings, record: Path) -> Port:
     try:
-        return Port(settings.port)
+        return Port(settings.port) if settings.port else kept_port(record)
     except OSError as error:
         if "port" not in settings.model_fields_set:
-            return Port()
+            return kept_port(record)
         raise EverwatchError(
             f"cannot listen on port {settings.port}: {error.strerror}; pass another --port"
         ) from None
@@ -43,20 +43,24 @@ class Stack:
     def __init__(self, folder: Path, imports: list[str], port: int | None) -> None:
         self.folder = folder
         self.logs = folder / "logs"
+        self.logs.mkdir(mode=0o700, exist_ok=True)
         self.token_file = None if os.getenv("EVERWATCH_TOKEN") else folder / "token"
         self.token = (
             kept_secret(self.token_file) if self.token_file else os.environ["EVERWATCH_TOKEN"]
         )
         self.servers: dict[str, Server] = {}
         self.nodes: dict[str, Child] = {}
+        self._replacing: str | None = None
         urls = {}
         for setting, kind in (("database_url", Postgres), ("broker_url", RabbitMQ)):
             if not os.getenv(f"EVERWATCH_{setting.upper()}"):
                 server = self.servers[kind.__name__] = kind(folder / kind.__name__.lower())
+                server.port = kept_port(server.folder / "port")
                 urls[setting] = server.url
         # Loaded here, so that a bad setting is refused before anything is downloaded.
         self._settings = ManagerSettings.load(None, **urls, token=self.token, port=port)
-        self._port = _reserve(self._settings)
+        self.service_settings = ServiceSettings.load(None, **urls, imports=imports or None)
+        self._port = _reserve(self._settings, folder / "port")
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._imports = [f"--import={source}" for source in imports]
         self._environment = {
@@ -66,8 +70,14 @@ class Stack:
             **{f"EVERWATCH_{setting.upper()}": url for setting, url in urls.items()},
         }
 
+    def variables(self) -> dict[str, str]:
+        """What one more service, or a client, needs to join this installation."""
+        ours = {k: v for k, v in self._environment.items() if k.upper().startswith("EVERWATCH_")}
+        for own in ("EVERWATCH_NAME", "EVERWATCH_SHUTDOWN_TIMEOUT"):
+            ours.pop(own, None)
+        return ours | {"EVERWATCH_URL": self.url, "EVERWATCH_TOKEN": self.token}
+
     async def start(self) -> None:
-        self.logs.mkdir(mode=0o700, exist_ok=True)
         # One at a time, or their progress bars would overwrite each other.
         for server in self.servers.values():
             await install(server.spec)
@@ -116,7 +126,16 @@ class Stack:
     def _is_running(self, name: str) -> bool:
         if name in self.servers:
             return self.servers[name].running
-        return self.nodes[name].returncode is None
+        return name == self._replacing or self.nodes[name].returncode is None
+
+    async def replace(self, name: str) -> None:
+        """Hand a service's observers on, and start it afresh."""
+        self._replacing = name
+        try:
+            await self.nodes[name].terminate()
+            await self._respawn(name)
+        finally:
+            self._replacing = None
 
     async def _respawn(self, name: str) -> None:
         self._spawn(name)
@@ -128,6 +147,8 @@ class Stack:
                 await asyncio.sleep(0.25)
             say(f"{name} has ended. It starts again in {PAUSE} s.")
             await asyncio.sleep(PAUSE)
+            if self._is_running(name):
+                continue
             try:
                 await start()
             except EverwatchError as error:
