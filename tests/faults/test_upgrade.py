@@ -77,7 +77,9 @@ async def peek(fleet, queue):
                 break
             properties = message.header.properties
             headers = {k: v for k, v in (properties.headers or {}).items() if k[:2] != "x-"}
-            found.append((message.body, properties.message_id, headers))
+            # One that had no id gets one as it is moved.
+            id = properties.message_id if queue != "errors" else None
+            found.append((message.body, id, message.routing_key, headers))
     return found
 
 

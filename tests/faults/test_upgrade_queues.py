@@ -29,3 +29,23 @@ async def test_an_event_published_during_the_upgrade_reaches_its_inbox(fleet):
         return True
 
     await eventually(nothing_piles_up)
+
+
+async def test_the_migration_refuses_while_any_released_process_lives(fleet):
+    release = Release(fleet)
+    manager = await release.manager(proxied=True)
+    service = await release.service("a", proxied=True)
+
+    async def refused(because):
+        new = await fleet.service("new", wait=False)
+        assert await new.wait() == 1
+        assert f"while Everwatch 0.1.0 runs ({because})" in new.output()
+        assert await fleet.sql("SELECT FROM alembic_version WHERE version_num = '0001'")
+
+    # Each is cut off from one server, so that only the other knows of it.
+    service.database.cut()
+    manager.broker.cut()
+    await refused("a manager or service, service a")
+
+    await asyncio.gather(service.kill(), manager.kill())
+    await fleet.service("new")

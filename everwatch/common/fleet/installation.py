@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from aio_pika.exceptions import ChannelNotFoundEntity
 
+from everwatch.common.fleet import upgrade
 from everwatch.common.postgres import schema
 from everwatch.common.postgres.database import Database, OwnConnection, statements
 from everwatch.common.rabbitmq.connection import Connection
@@ -69,7 +70,7 @@ class Installation:
 
     async def join(self) -> None:
         """Wait for Postgres, bring its schema up to date, and refuse settings that disagree."""
-        await schema.ensure(self._database)
+        await _migrate(self.settings, self._database)
         given = Shared.of(self.settings)
         found = partial(self._found, given)
         names = self.names
@@ -78,6 +79,8 @@ class Installation:
         )
         if problem := disagreement(given, recorded):
             raise Mismatch(f"{problem}; {_TO_CHANGE}")
+        take_over = partial(upgrade.take_over_queues, self._database, names, self.dial)
+        await persist("upgrading the queues", take_over, only=Unavailable)
 
     async def _found(self, given: Shared) -> tuple[str, str, int, Shared]:
         await self._database.fetch(SQL["found"], *given)
@@ -156,12 +159,16 @@ class Installation:
         return False
 
 
+async def _migrate(settings: Settings, database: Database) -> None:
+    await schema.ensure(database, partial(upgrade.wait_until_stopped, settings, database))
+
+
 async def reconfigure(settings: Settings, *, alone: bool = False) -> None:
     """Record these settings in place of the old. `alone`: no other process can be running."""
     database = Database(settings, "reconfigure", size=1)
     try:
         (await database.connect()).terminate()
-        await schema.ensure(database)
+        await _migrate(settings, database)
         for running, term in [] if alone else await database.fetch(SQL["running"]):
             if running:
                 raise EverwatchError(

@@ -1,4 +1,4 @@
-"""What travels through the broker between managers and services."""
+"""What travels through the broker between managers and services. A later release may add fields."""
 
 from typing import Annotated, Literal
 
@@ -19,7 +19,7 @@ class Start(Struct, frozen=True, gc=False):
     ticket: Id
 
 
-class Signal(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Signal(Struct, omit_defaults=True):
     """A hint to owners. Each is also in Postgres, so a lost one only costs time."""
 
     # (observer, epoch): end that copy, and any earlier one.

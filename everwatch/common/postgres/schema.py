@@ -1,6 +1,7 @@
 """Brings a database to the current schema, safely when many processes start at once."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +15,34 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
-async def ensure(database: Database) -> None:
-    """Wait for Postgres, however long it takes, and migrate it if it is behind."""
+async def ensure(database: Database, before: Callable[[], Awaitable[None]]) -> None:
+    """Wait for Postgres, however long it takes. If it is behind, call `before` and migrate it."""
     fatal = () if database.reached else Misconfigured
     await persist(
-        "preparing the database", lambda: _ensure(database), only=Unavailable, unless=fatal
+        "preparing the database", lambda: _ensure(database, before), only=Unavailable, unless=fatal
     )
 
 
-async def _ensure(database: Database) -> None:
+async def _ensure(database: Database, before: Callable[[], Awaitable[None]]) -> None:
     try:
-        revision = await _revision(database)
-        if revision == REVISIONS[-1]:
+        found = await revision(database)
+        if found == REVISIONS[-1]:
             return
-        if revision is not None and revision not in REVISIONS:
+        if found is not None and found not in REVISIONS:
+            ((oldest,),) = await database.fetch("SELECT oldest_schema FROM everwatch.fleet")
+            if oldest in REVISIONS:
+                return
             raise EverwatchError(
-                f"the database has schema {revision}, from a later Everwatch; upgrade this one"
+                f"the database has schema {found}, from a much later Everwatch; upgrade this one"
             )
+        await before()
         logging.getLogger("everwatch").info("migrating the database to schema %s", REVISIONS[-1])
         await _migrate(database)
     except asyncpg.InsufficientPrivilegeError as error:
         raise EverwatchError(f"the role needs to own the schema `everwatch`: {error}") from None
 
 
-async def _revision(database: Database) -> str | None:
+async def revision(database: Database) -> str | None:
     try:
         rows = await database.fetch("SELECT version_num FROM everwatch.alembic_version")
     except asyncpg.UndefinedTableError:

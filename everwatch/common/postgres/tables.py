@@ -61,6 +61,10 @@ Table(
     column("kept_at", Time, "now()"),
     # Subscriptions have changed since the broker's bindings were made to match.
     column("rebind", Boolean, "false"),
+    # The broker may still have the queues of 0.1.0.
+    column("old_queues", Boolean, "false"),
+    # Code that knows this revision can work on this database. A migration may raise it.
+    column("oldest_schema", Text, "'0002'"),
     # When the inboxes are next to be measured.
     column("measure_at", Time, "now()"),
 )

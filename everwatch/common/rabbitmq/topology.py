@@ -4,6 +4,7 @@ A queue whose messages cannot be rebuilt from the rows is a quorum queue, and ou
 """
 
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,13 +90,11 @@ class Names:
 
 
 async def declare_common(connection: Connection, names: Names) -> None:
-    for queue, more in (
-        (names.state, _IN_ORDER | _EXPIRING),
-        (names.errors, {}),
-        (names.failed, {}),
-    ):
-        # Named, so that no policy can make it refuse. Queues from 0.1.0 stay as they are.
-        await _declare(connection, queue, _CAPPED | more, {"x-overflow": "drop-head"})
+    await declare_capped(connection, names.state, _IN_ORDER | _EXPIRING)
+    for queue in (names.errors, names.failed):
+        # These two are for people, who may have declared them otherwise.
+        with suppress(ChannelPreconditionFailed):
+            await declare_capped(connection, queue)
     async with connection.brief_channel() as channel:
         await channel.declare_exchange(names.marker, durable=True)
         await channel.declare_exchange(names.stop, durable=True)
@@ -105,6 +104,13 @@ async def declare_common(connection: Connection, names: Names) -> None:
         await channel.declare_queue(names.inbox, durable=True, arguments=arguments)
         failed = await channel.get_queue(names.failed, ensure=False)
         await failed.bind(names.events, f"{LIFECYCLE}.failed")
+
+
+async def declare_capped(
+    connection: Connection, queue: str, more: dict[str, Any] | None = None
+) -> None:
+    # The overflow is named, so that no policy can make it refuse.
+    await _declare(connection, queue, _CAPPED | {"x-overflow": "drop-head"} | (more or {}))
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
@@ -125,8 +131,7 @@ async def declare_home(connection: Connection, names: Names, pool: str, service:
 async def declare_proofs(connection: Connection, names: Names) -> None:
     """They pile up while Postgres is away, and matter only for a few terms."""
     arguments = _QUORUM | _IN_ORDER | _EXPIRING | {"x-message-ttl": _HOUR_MS}
-    async with connection.brief_channel() as channel:
-        await channel.declare_queue(names.proofs, durable=True, arguments=arguments)
+    await _declare(connection, names.proofs, arguments)
 
 
 async def declare_signals(channel: Channel, names: Names, service: int) -> AbstractQueue:
@@ -149,16 +154,12 @@ async def declare_witness(connection: Connection, name: str, term: float) -> Non
 
 async def _declare_held(connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
     """Brokers up to 4.2 must be told not to time out a held message; later ones refuse that."""
-    await _declare(connection, queue, arguments, {"x-consumer-timeout": _TEN_YEARS_MS})
-
-
-async def _declare(
-    connection: Connection, queue: str, arguments: dict[str, Any], wished: dict[str, Any]
-) -> None:
-    """With the `wished` arguments too, unless the broker refuses them."""
     try:
-        async with connection.brief_channel() as channel:
-            await channel.declare_queue(queue, durable=True, arguments=arguments | wished)
+        await _declare(connection, queue, arguments | {"x-consumer-timeout": _TEN_YEARS_MS})
     except ChannelPreconditionFailed:
-        async with connection.brief_channel() as channel:
-            await channel.declare_queue(queue, durable=True, arguments=arguments)
+        await _declare(connection, queue, arguments)
+
+
+async def _declare(connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
+    async with connection.brief_channel() as channel:
+        await channel.declare_queue(queue, durable=True, arguments=arguments)

@@ -198,7 +198,7 @@ async def test_a_malformed_message_goes_to_the_error_queue_once(fleet):
     )
     await fleet.client.apply(tickers(4))
     await holds(fleet, 4)
-    bodies = [b"\xff\x00", b'{"id": 1}', b'{"id": 1e99, "ticket": 1}', b"[" * 100_000]
+    bodies = [b"\xff\x00", b'{"end": 1}', b'{"id": 1e99, "wake": 1}', b"[" * 100_000]
     async with await aio_pika.connect(fleet.broker_url) as connection:
         channel = await connection.channel()
         names = await fleet.names()

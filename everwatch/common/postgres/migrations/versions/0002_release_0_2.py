@@ -28,6 +28,15 @@ END $$
 
 def upgrade() -> None:
     op.execute(_LINEAGE)
+    for column in (
+        sa.Column("old_queues", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("oldest_schema", sa.Text(), server_default="0002", nullable=False),
+    ):
+        op.add_column("fleet", column, schema="everwatch")
+    op.execute(
+        "UPDATE everwatch.fleet SET old_queues = keeper <> '' "
+        "OR EXISTS (SELECT FROM everwatch.pools) OR EXISTS (SELECT FROM everwatch.bindings)"
+    )
     op.drop_column("services", "on_broker", schema="everwatch")
     for name, kind in (
         ("witness", sa.Text()),
