@@ -5,6 +5,8 @@ from decimal import Decimal
 import pytest
 
 from everwatch import Refused, exact
+from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.values import Doubtful
 from everwatch.common.model.numbers import Number
 from tests.cli.test_commands import started
 from tests.harness import eventually
@@ -20,6 +22,7 @@ from everwatch import observer
 class Held(BaseModel):
     price: Decimal = Decimal(0)
     free: Any = None
+    id: int = 0
 
 @observer(subscribes=["quote"])
 async def hold(ctx, params: Held):
@@ -65,5 +68,13 @@ async def test_every_command_carries_numbers_as_they_came(fleet):
     await client.wait("a")
     assert exact(await client.edit_state("a", {"price": price}))["price"] == price
 
-    with pytest.raises(Refused, match=r"params\.price: .*lost its last digits"):
-        await client.create("b", "hold", {"price": Number("1.23457E+17")})
+    for key, value, said in (
+        ("price", Number("1.23457E+17"), "lost its last digits"),
+        ("id", 1.23457e17, "lost its last digits"),
+        ("price", "n/a", "A number, such as"),
+    ):
+        with pytest.raises(Refused, match=f"params.{key}: .*{said}"):
+            await client.create("b", "hold", {key: value})
+    await client.create("b", "hold", {"price": 1.23457e17})
+    with pytest.raises(Doubtful):
+        Typist(await client.kinds()).entry({"kind": "hold", "params": {"price": "1.23457E+17"}})

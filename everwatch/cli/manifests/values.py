@@ -91,6 +91,8 @@ class Shape:
         self._branches = [*self._flatten(schemas or [{}], set())]
         self._types = {name for branch in self._branches for name in _types_of(branch)}
         self._text_only = self._types == {"string"}
+        # A `Decimal` may be written as text, but is a number all the same.
+        self._no_text = all(b.get("format") == "decimal" for b in self._of_type("string"))
         self._fields: dict[str, tuple[str, Shape]] = {}
         self._choices = {
             choice.lower(): choice
@@ -173,7 +175,7 @@ class Shape:
 
     def _scalar(self, text: str) -> Any:
         plain = isinstance(text, Plain)
-        if plain or "string" not in self._types:
+        if plain or self._no_text:
             self._refuse_doubtful(text)
         if plain and not self._text_only:
             value = natural(text)
@@ -199,7 +201,7 @@ class Shape:
             head, mark, tail = match.groups()
             if mark == "," or not fractions or isinstance(text, Regional):
                 other = f"{head}.{tail}0" if fractions else head if tail == "000" else None
-                fixes = [head + tail, other, "quote it as text" * ("string" in self._types)]
+                fixes = [head + tail, other, "quote it as text" * (not self._no_text)]
                 said = f"the mark in {word} could separate thousands or decimals"
                 raise Doubtful(f"{said}; write {' or '.join(filter(None, fixes))}")
 

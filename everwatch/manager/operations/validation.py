@@ -1,5 +1,6 @@
 """Checks the entries of a call, all of them, before any transaction begins."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,10 +12,11 @@ from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
 from everwatch.common.util.errors import nearest
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
-from everwatch.manager.planning.parameters import bad_references, dotted, shortened
+from everwatch.manager.planning.parameters import bad_references, dotted
 from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 
+_EXPONENT = re.compile(r"[eE]\+?[0-9]{2,3}[],}]")
 _MERGED = ("params", "labels", "retry")
 # Each entry gets a copy of the defaults, so a small body could fill the memory.
 MAX_COPIED_BYTES = 512 * 2**20
@@ -105,8 +107,8 @@ class Validation:
             faults = known.checker.faults(entry.params)
             if "${secret" in draft.spec:
                 faults += bad_references(entry.params)
-            if "E+" in draft.spec:
-                faults += shortened(entry.params)
+            if not faults and _EXPONENT.search(draft.spec):
+                faults += known.checker.shortened(entry.params)
             for path, message in faults:
                 yield dotted(path), message
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import jsonschema_rs
@@ -42,6 +43,15 @@ class Checker:
             return list(self._explain(self._validator.iter_errors(params)))
         except (ValueError, OverflowError):
             return [((), "a number is too large")]
+
+    def shortened(self, params: dict[str, Any]) -> Iterator[Fault]:
+        """Numbers that have lost digits: as spreadsheets write them, or in a whole-number field."""
+        found: dict[Path, str] = {}
+        # JSON Schema counts 1.2e+17 as whole, so ask where a fraction would be refused.
+        whole = {path for path, _ in self.faults(_with_fractions(params, (), found))}
+        for path, digits in found.items():
+            if path in whole or numbers.shortened(digits):
+                yield path, numbers.SHORTENED
 
     def _explain(self, errors: Iterable[ValidationError]) -> Iterator[Fault]:
         for error in errors:
@@ -102,12 +112,16 @@ def bad_references(params: dict[str, Any]) -> Iterator[Fault]:
             yield path, _BAD_REFERENCE
 
 
-def shortened(value: Any, path: Path = ()) -> Iterator[Fault]:
-    if isinstance(value, numbers.Number) and numbers.shortened(value.digits):
-        yield path, numbers.SHORTENED
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from shortened(item, (*path, key))
+def _with_fractions(value: Any, path: Path, found: dict[Path, str]) -> Any:
+    """The value with a fraction added to each number that may be shortened, and those noted."""
+    if isinstance(value, dict):
+        return {key: _with_fractions(item, (*path, key), found) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_fractions(item, (*path, at), found) for at, item in enumerate(value)]
+    if isinstance(value, float) and numbers.shortened(digits := repr(value), by_anyone=True):
+        found[path] = digits
+        return Decimal(f"{Decimal(digits):f}.5")
+    return value
 
 
 def dotted(path: Path) -> str:
