@@ -90,18 +90,17 @@ class Names:
 
 
 async def declare_common(connection: Connection, names: Names) -> None:
-    await declare_capped(connection, names.state, _IN_ORDER | _EXPIRING)
-    for queue in (names.errors, names.failed):
-        # These two are for people, who may have declared them otherwise.
-        with suppress(ChannelPreconditionFailed):
-            await declare_capped(connection, queue)
     async with connection.brief_channel() as channel:
         await channel.declare_exchange(names.marker, durable=True)
         await channel.declare_exchange(names.stop, durable=True)
         for exchange in (names.events, names.resend):
             await channel.declare_exchange(exchange, "topic", durable=True)
-        arguments = _QUORUM | _IN_ORDER | _EXPIRING
-        await channel.declare_queue(names.inbox, durable=True, arguments=arguments)
+        await _declare(connection, names.inbox, _QUORUM | _IN_ORDER | _EXPIRING)
+        await declare_capped(connection, names.state, _IN_ORDER | _EXPIRING)
+        for queue in (names.errors, names.failed):
+            # These two are for people, who may have declared them otherwise.
+            with suppress(ChannelPreconditionFailed):
+                await declare_capped(connection, queue)
         failed = await channel.get_queue(names.failed, ensure=False)
         await failed.bind(names.events, f"{LIFECYCLE}.failed")
 
