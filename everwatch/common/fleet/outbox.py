@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-
-from msgspec.structs import astuple
+from typing import Any
 
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import Envelope
@@ -35,8 +34,12 @@ async def add(
 
     After the commit, dispatch the result and ring a relay.
     """
-    await connection.execute(SQL["add"], *columns(map(astuple, events), 5))
+    await connection.execute(SQL["add"], *_columns(events))
     return await inboxes.deliver(connection, events, most)
+
+
+def _columns(events: Sequence[Envelope]) -> list[Any]:
+    return list(columns(((e.id, e.topic, e.body, e.source, e.time) for e in events), 5))
 
 
 async def depth(source: Connection | Database, *, exact: bool = True) -> int:
@@ -84,5 +87,5 @@ class Relay:
             events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]
             routed = lock == LOCK_OUTBOX
             if events and (large := await self._publisher.events(events, routed=routed)):
-                await connection.execute(SQL["set_aside"], *columns(map(astuple, large), 5))
+                await connection.execute(SQL["set_aside"], *_columns(large))
         return len(events)

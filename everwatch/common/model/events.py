@@ -57,6 +57,10 @@ class Envelope(Struct, array_like=True, gc=False):
     body: bytes
     source: str
     time: float
+    # Set on a batch, whose body is a JSON array: the ids of its events, one a line.
+    ids: str | None = None
+    # An inbox takes two events with one id for the same only if this is equal too.
+    scope: str = ""
 
     def open(self, load: Callable[[bytes], Any] = msgspec.json.decode) -> Event:
         """By default with plain floats, which are quickest and which every library takes."""

@@ -104,6 +104,9 @@ class Options(Strict):
     budget: Word | None = None
     isolation: Isolation | None = None
     subscribes: list[Pattern] | None = Field(None, max_length=100)
+    batch: bool | None = Field(
+        None, description="Events of one topic that wait together travel as one AMQP message."
+    )
     active: Active | None = Field(
         None, description="When it runs, such as Mon-Fri 09:00-17:30 Europe/Berlin."
     )

@@ -26,6 +26,7 @@ class _Spec(Struct, gc=False):
     budget: Raw = _NULL
     isolation: Raw = _NULL
     subscribes: Raw = _NULL
+    batch: Raw = _NULL
     active: Raw = _NULL
 
 

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, contextmanager
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeVar, overload
 
+from everwatch.common.model.batches import check_bodies, check_ids
 from everwatch.common.model.events import (
     MAX_COMMIT_BYTES,
     MAX_STATE_BYTES,
     MAX_VALUE_BYTES,
-    Envelope,
     Event,
     dump_changes,
     dump_value,
@@ -136,7 +145,11 @@ class Context:
         """
         copy = self._current()
         dumped = dump_changes(changes or {})
-        outgoing = [self._envelope(topic, data) for topic, data in events]
+        outgoing = [
+            event
+            for topic, run in groupby(events, itemgetter(0))
+            for event in copy.envelopes(check_topic(topic), _bodies(topic, run), None)
+        ]
         size = sum(map(len, filter(None, dumped.values()))) + sum([len(e.body) for e in outgoing])
         if size > MAX_COMMIT_BYTES:
             raise ValueError(f"the commit takes {size} bytes; the limit is {MAX_COMMIT_BYTES}")
@@ -149,15 +162,35 @@ class Context:
         copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))), Done)
         self.beat()
 
-    async def emit(self, topic: str, data: Any) -> None:
-        """Send an event without storing it first. Waits only while the buffer is full."""
+    async def emit(self, topic: str, data: Any, id: str | None = None) -> None:
+        """Send an event without storing it first. Waits only while the buffer is full.
+
+        `id` is the feed's own for it: the same from every copy, and unique on this topic.
+        """
         copy = self._current()
-        event = self._envelope(topic, data)
-        if copy.supervisor.full(copy.name):
-            await copy.wait(copy.supervisor.room(copy.name))
-            copy.fence(self)
-        copy.emitted = copy.supervisor.emit(event)
-        copy.beat()
+        bodies = _bodies(check_topic(topic), [(topic, data)])
+        if ids := None if id is None else [id]:
+            check_ids(ids)
+        if copy.full:
+            await copy.room(self)
+        copy.emit(topic, bodies, ids)
+
+    async def emit_many(
+        self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None = None
+    ) -> None:
+        """Like `emit` for each of `bodies`, which are JSON on one line already, but far cheaper."""
+        copy = self._current()
+        check_topic(topic)
+        bodies, ids = tuple(bodies), None if ids is None else tuple(ids)
+        check_bodies(bodies)
+        if ids is not None:
+            check_ids(ids)
+            if len(ids) != len(bodies):
+                raise ValueError(f"there are {len(ids)} ids for {len(bodies)} bodies")
+        if copy.full:
+            await copy.room(self)
+        if bodies:
+            copy.emit(topic, bodies, ids)
 
     async def acquire(self, budget: str, cost: int = 1) -> None:
         """Wait until the fleet-wide budget allows `cost` more, then act at once."""
@@ -204,14 +237,14 @@ class Context:
             self._copy.fence(self)
         return self._copy
 
-    def _envelope(self, topic: str, data: Any) -> Envelope:
-        check_topic(topic)
-        ready = type(data) is Json and len(data) <= MAX_VALUE_BYTES
-        body = bytes(data) if ready else dump_value(data, f"the data of {topic!r}")
-        supervisor = self._copy.supervisor
-        return Envelope(
-            f"{supervisor.origin}-{next(supervisor.numbers)}", topic, body, self.name, time.time()
-        )
+
+def _bodies(topic: str, events: Iterable[tuple[str, Any]]) -> list[bytes]:
+    return [
+        data
+        if type(data) is Json and len(data) <= MAX_VALUE_BYTES
+        else dump_value(data, f"the data of {topic!r}")
+        for _, data in events
+    ]
 
 
 class _Reader:

@@ -29,6 +29,7 @@ class RunOptions:
     stall_after: float | None
     budget: str | None
     hours: Hours | None = None
+    batch: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,7 @@ class Kind:
         stall_after = in_force(options.stall_after, preset.stall_after)
         budget = in_force(options.budget, preset.budget)
         hours = None if options.active is None else parse(options.active)
-        return RunOptions(retry, stall_after or None, budget, hours)
+        return RunOptions(retry, stall_after or None, budget, hours, bool(options.batch))
 
     def arguments(self, params: bytes) -> tuple[BaseModel, ...]:
         """What the function takes after its context, from the JSON of its parameters."""

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from everwatch.common.model import numbers
+from everwatch.common.model import batches, numbers
 from everwatch.common.model.events import PARK_AFTER, Envelope
 from everwatch.common.model.items import check_items
 from everwatch.common.model.spec import Spec
@@ -181,7 +181,7 @@ class Standalone:
             case wire.Commit():
                 self.commit(message)
             case wire.Emit():
-                self.publish(message.events, committed=False)
+                self.publish(batches.singles(message.events), committed=False)
                 self.client.answered(wire.Done(message.call))
             case wire.Acquire():
                 self.client.answered(wire.Permit(message.call, math.inf))
@@ -200,7 +200,7 @@ class Standalone:
         apply(self.stored, commit.changes)
         if commit.ack is not None:
             del self.mailbox.waiting[commit.ack]
-        self.publish(commit.events, committed=True)
+        self.publish(batches.singles(commit.events), committed=True)
 
     def serve(self) -> None:
         """Answer the open fetch, if there is something to give."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
+from everwatch.common.model import batches
 from everwatch.common.model.events import Envelope, Event
 from everwatch.common.model.messages import Live
 from everwatch.common.util.errors import EverwatchError
@@ -94,6 +95,28 @@ class Caller:
                 self.waiting -= 1
                 now = self.supervisor.loop.time()
                 self.last_beat = min(now, self.last_beat + now - began)
+
+    def envelopes(
+        self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None
+    ) -> list[Envelope]:
+        ids, now = ids or self.supervisor.new_ids(len(bodies)), time.time()
+        if self.run_options.batch:
+            return list(batches.pack(ids, topic, bodies, self.name, now))
+        pairs = zip(ids, bodies, strict=True)
+        return [Envelope(id, topic, bytes(body), self.name, now) for id, body in pairs]
+
+    @property
+    def full(self) -> bool:
+        return self.supervisor.full(self.name)
+
+    async def room(self, context: object) -> None:
+        await self.wait(self.supervisor.room(self.name))
+        self.fence(context)
+
+    def emit(self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None) -> None:
+        for event in self.envelopes(topic, bodies, ids):
+            self.emitted = self.supervisor.emit(event)
+        self.beat()
 
     async def confirmed(self) -> None:
         """Wait until the broker has what was emitted, so that nothing durable runs ahead of it."""

@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+from everwatch.common.model import batches
 from everwatch.common.model.events import Envelope
 from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.ipc.wire import Answer, Call, Emit, Up
@@ -43,7 +44,7 @@ class SupervisorClient:
         self.borrowers: set[str] = set()
         self.numbers = itertools.count(1)
         # With a number, makes an event's id unique without a random draw for each.
-        self.origin = secrets.token_hex(10)
+        self._origin = f"{secrets.token_hex(10)}-"
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._batch: tuple[list[Envelope], asyncio.Future[Answer]] | None = None
         self._unconfirmed = 0
@@ -76,6 +77,11 @@ class SupervisorClient:
     async def back_off(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    def new_ids(self, count: int) -> list[str]:
+        if count == 1:
+            return [f"{self._origin}{next(self.numbers)}"]
+        return list(map(self._origin.__add__, map(str, itertools.islice(self.numbers, count))))
+
     def full(self, source: str) -> bool:
         """Whether it holds its share of what is still free. So a flood leaves room for others."""
         shares = len(self._queue) + 1 if len(self._queue) < MOST_SHARES else MOST_SHARES
@@ -98,7 +104,7 @@ class SupervisorClient:
             self._batch = ([], self.loop.create_future())
             self.loop.call_soon(self.flush)
         self._batch[0].append(event)
-        self._unconfirmed += (size := len(event.body) + EMIT_OVERHEAD)
+        self._unconfirmed += (size := batches.size(event) + EMIT_OVERHEAD)
         self._by_source[event.source] = self._by_source.get(event.source, 0) + size
         return self._batch[1]
 
@@ -109,11 +115,11 @@ class SupervisorClient:
         (events, confirmed), self._batch = self._batch, None
         sizes: dict[str, int] = {}
         for event in events:
-            sizes[event.source] = sizes.get(event.source, 0) + len(event.body) + EMIT_OVERHEAD
+            sizes[event.source] = sizes.get(event.source, 0) + batches.size(event) + EMIT_OVERHEAD
         confirmed.add_done_callback(lambda _: self._free(sizes))
         number = next(self.numbers)
         self._calls[number] = confirmed
-        self.send(Emit(number, events))
+        self.send(Emit(number, batches.merge(events)))
 
     def _free(self, sizes: dict[str, int]) -> None:
         for source, size in sizes.items():
