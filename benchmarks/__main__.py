@@ -12,7 +12,7 @@ from benchmarks.rig import Rig
 from benchmarks.systems import SYSTEMS
 
 AUTHORING = ("commits", "emit", "http", "sockets", "inbox", "flows", "deploy")
-NAMES = ("peers", "scale", "outage", "reads", *AUTHORING, "pages", "file", "fleet")
+NAMES = ("peers", "scale", "outage", "reads", *AUTHORING, "pages", "file", "functions", "fleet")
 GROUPS = {"authoring": AUTHORING, "all": NAMES}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import signal
 
 from pydantic import BaseModel
 
@@ -25,6 +26,12 @@ class Params(BaseModel):
     every: float = 0
     flows: int = 0
     url: str = ""
+
+
+@observer()
+def blocking(ctx, params: Params):
+    report(params.number, START)
+    signal.pause()
 
 
 @observer()

@@ -171,7 +171,7 @@ async def greeting(desk, *options):
     (desk.folder / "words.py").write_text("WORD = 'one'")
     (said := desk.folder / "said").touch()
     dev = await desk.dev("--import", "greeter.py", *options)
-    assert desk.cli("create", "greeter", "greeter", "--wait").returncode == 0
+    assert desk.cli("create", "greeter", "-k", "greeter", "--wait").returncode == 0
     await eventually(lambda: said.read_text() == "one")
     return dev, desk.folder / "words.py", said
 

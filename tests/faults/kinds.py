@@ -43,6 +43,18 @@ async def threader(ctx: Context, params: Ticker) -> None:
 
 
 @observer()
+def blocker(ctx, params: Ticker) -> None:
+    """A plain function, which goes on for a while after it is told to stop."""
+    with journaled(ctx) as tick:
+        try:
+            while True:
+                time.sleep(params.every)
+                tick()
+        finally:
+            time.sleep(params.cleanup)
+
+
+@observer()
 async def spawner(ctx: Context, params: Ticker) -> None:
     """Its run is a daemon's, which it does nothing to stop."""
     service, path = os.environ[journal.SERVICE_VARIABLE], os.environ[journal.PATH_VARIABLE]

@@ -13,8 +13,8 @@ LONE = ("o1", "o2", "o3", "o4")
 
 def entry(number):
     """Most are quiet. A few tick fast, to date their process's death, commit and emit, or do
-    their work in a thread or in a daemon."""
-    if kind := {5: "threader", 30: "threader", 6: "spawner"}.get(number % 50):
+    their work in a thread, a daemon or a plain function."""
+    if kind := {5: "threader", 30: "threader", 6: "spawner", 7: "blocker"}.get(number % 50):
         return {"name": f"o{number}", "kind": kind, "params": {"every": 0.1, "cleanup": 0.3}}
     kind = "sender" if number % 25 == 0 else "ticker"
     every = 1 if kind == "sender" else 0.1 if number % 25 == 1 else 10

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import pickle
+import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -93,6 +94,8 @@ class Line:
             os._exit(1)
 
     def _answer(self, number: int, body: bytes) -> None:
+        # The programs that a handler starts would inherit this thread's mask.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         try:
             handler, arguments = pickle.loads(body)
             self.send(Verb.VALUE, number, self._handlers[handler](*arguments))
