@@ -104,6 +104,7 @@ class Options(Strict):
     budget: Word | None = None
     isolation: Isolation | None = None
     subscribes: list[Pattern] | None = Field(None, max_length=100)
+    standby: bool | None = Field(None, description="A second copy, on another service.")
     batch: bool | None = Field(
         None, description="Events of one topic that wait together travel as one AMQP message."
     )

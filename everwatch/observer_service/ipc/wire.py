@@ -36,6 +36,21 @@ class Begin(Message):
     trace: str | None = None
     # What it did to its last runner, if that is to count as a failed attempt.
     blame: tuple[str, str] | None = None
+    items: list[str] | None = None
+    # With standby: the first row's id, in both copies. They have the same `name` too.
+    pair: int | None = None
+    # Whether this is the second row, and the id of the other.
+    standby: bool = False
+    partner: int | None = None
+    # Copies with the same one are kept apart.
+    family: int | None = None
+
+
+class Deal(Message):
+    """These are the copy's items now."""
+
+    id: int
+    items: list[str]
 
 
 class Cancel(Message):
@@ -193,7 +208,7 @@ class Fetch(Call):
     after: int = 0
 
 
-Down = Begin | Cancel | Ping | Done | Stale | Denied | Permit | Fetched
+Down = Begin | Deal | Cancel | Ping | Done | Stale | Denied | Permit | Fetched
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
 FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
 Up = FromCopy | Hello | Forked | Pulse | Hold | Emit | Withdraw
