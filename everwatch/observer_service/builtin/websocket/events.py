@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from everwatch.common.model.batches import check_ids
 from everwatch.observer_service.builtin.websocket.connection import TooBig
 from everwatch.observer_service.builtin.websocket.patterns import ABSENT, lookup, text_of
 
-MAX_ID_LENGTH = 200
 NOT_JSON = (msgspec.DecodeError, RecursionError)
 NOT_GZIP = (zlib.error, TooBig)
-# msgspec refuses some names for a field, and a field may be wanted both whole and in part.
+# msgspec refuses some names, a field may be wanted whole and in part, and an id may not fit.
 NOT_ORDINARY = (*NOT_JSON, ValueError, AttributeError)
 
 _LETTERS = bytes(range(ord("a"), ord("z") + 1))
@@ -111,18 +111,13 @@ def field_of(event: Any, message: Any, field: str) -> str | None:
 
 def id_of(event: Any, message: Any, fields: Sequence[str]) -> str | None:
     values = [value for field in fields if (value := field_of(event, message, field)) is not None]
-    return fit_id(":".join(values)) if values and len(values) == len(fields) else None
-
-
-def fit_id(id: str) -> str:
-    fits = 0 < len(id) <= MAX_ID_LENGTH and id.isascii() and id.isprintable()
-    return id if fits else hashlib.sha256(id.encode()).hexdigest()
-
-
-def fit_ids(ids: list[str]) -> list[str]:
-    joined = "".join(ids)
-    fit = all(ids) and max(map(len, ids)) <= MAX_ID_LENGTH and joined.isascii()
-    return ids if fit and joined.isprintable() else list(map(fit_id, ids))
+    if len(values) < len(fields):
+        return None
+    try:
+        check_ids([id := ":".join(values)])
+    except ValueError:
+        return hashlib.sha256(id.encode()).hexdigest()
+    return id
 
 
 def topic_of(stem: str, word: str | None) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import math
 
-from everwatch.observer_service.api.context import Context, Json
+from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.builtin import refusals, web
 from everwatch.observer_service.builtin.websocket import handshake
@@ -49,9 +49,8 @@ async def _emit(
     ctx: Context, connection: Connection, reader: Reader, frames: list[bytes], binary: bool
 ) -> None:
     connection.held = True
-    for topic, bodies, _ in reader.runs(frames, binary):
-        for body in bodies:
-            await ctx.emit(topic, Json(body))
+    for topic, bodies, ids in reader.runs(frames, binary):
+        await ctx.emit_many(topic, bodies, ids)
 
 
 class _Asker:
@@ -65,19 +64,21 @@ class _Asker:
         self._ctx, self._params, self._connection, self._reader = ctx, params, connection, reader
 
     async def run(self) -> None:
-        ctx, sent = self._ctx, Subscriptions(self._params)
+        sent, changes = Subscriptions(self._params), self._ctx.item_changes()
         try:
-            with ctx.warming_up():
-                await self._begin(sent)
+            with self._ctx.warming_up():
+                wanted, _ = await anext(changes)
+                await self._begin(sent, wanted)
             if sent.follows_items:
-                async for _ in ctx.item_changes():
-                    await self._catch_up(sent)
+                async for added, removed in changes:
+                    wanted = (wanted | added) - removed
+                    await self._catch_up(sent, wanted)
         except Exception as error:
             self._connection.fail(error)
 
-    async def _begin(self, sent: Subscriptions) -> None:
+    async def _begin(self, sent: Subscriptions, wanted: frozenset[str]) -> None:
         if sent.follows_items:
-            if not self._ctx.items:
+            if not wanted:
                 raise Fatal("subscribe has ${item}, but the entry has no items")
             self._reader.answers_due = math.inf
         if self._reader.login is not None:
@@ -86,7 +87,7 @@ class _Asker:
             if not names_items(message):
                 await self._request(True, message)
         if sent.follows_items:
-            await self._catch_up(sent)
+            await self._catch_up(sent, wanted)
 
     async def _log_in(self, answered: asyncio.Event) -> None:
         await self._connection.send(self._params.login)
@@ -97,8 +98,8 @@ class _Asker:
             raise TimeoutError(f"no answer to the login within {LOGIN_TIMEOUT:g}s") from None
         await refusals.admitted(self._ctx)
 
-    async def _catch_up(self, sent: Subscriptions) -> None:
-        while step := sent.next(self._ctx.items):
+    async def _catch_up(self, sent: Subscriptions, wanted: frozenset[str]) -> None:
+        while step := sent.next(wanted):
             adds, messages = step
             for message in messages:
                 await self._request(adds, message)

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from everwatch.common.model import numbers
+from everwatch.common.model.batches import check_ids
 from everwatch.common.model.events import MAX_VALUE_BYTES
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import Context
@@ -94,16 +95,18 @@ class Reader:
     def _ordinary(self, frames: list[bytes]) -> list[Run] | None:
         """The runs, if each message is simply an event. This is what busy feeds depend on."""
         params, joined = self._params, b" ".join(frames)
-        if params.events or self.login or len(joined) > MAX_VALUE_BYTES:
+        if params.events or self.login or events.may_mention(joined, self._watched_words()):
             return None
-        if events.may_mention(joined, self._watched_words()):
+        if len(joined) > MAX_VALUE_BYTES and max(map(len, frames)) > MAX_VALUE_BYTES:
             return None
         try:
             if self._ctx.mask(text := joined.decode()) != text:
                 return None
-            ids = events.fit_ids(events.column(frames, self._id)) if self._id else None
+            ids = events.column(frames, self._id) if self._id else None
             words = events.column(frames, (params.topic_field,)) if params.topic_field else None
-            if ids is None and words is None:
+            if ids is not None:
+                check_ids(ids)
+            elif words is None:
                 events.check(frames)
         except events.NOT_ORDINARY:
             return None
