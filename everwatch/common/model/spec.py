@@ -40,10 +40,11 @@ def check_json(value: Any, depth: int = 0) -> Any:
             raise ValueError(f"values may be nested {MAX_DEPTH} deep at most")
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             check_json(item, depth + 1)
+    elif isinstance(value, Number):
+        if math.isinf(value) or len(value.digits.lower().partition("e")[2]) > 5:
+            raise ValueError("a number is out of range")
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError("NaN and infinity are not JSON")
-    elif isinstance(value, Number) and len(value.digits.lower().partition("e")[2]) > 5:
-        raise ValueError("a number's exponent is too long")
     return value
 
 
