@@ -18,6 +18,8 @@ from tests.manager.test_metrics import reaches
 
 KINDS = ["tests.common.fleet.kinds"]
 LIMIT = 50_000
+# A quorum queue takes one more than its limit.
+FAILING = ["first", "second", "third"]
 STRICT = {"max-length": 1, "overflow": "reject-publish"}
 
 
@@ -152,7 +154,7 @@ async def test_reports_are_split_to_fit_and_quarantine_never_blocks(fleet, chann
     assert arrived == reports
 
 
-@pytest.mark.parametrize(("released", "kept"), [(False, "second"), (True, "earlier")])
+@pytest.mark.parametrize(("released", "kept"), [(False, "first"), (True, "earlier")])
 async def test_our_queues_under_a_refusing_policy_hold_up_nothing(
     fleet, channel, policy, released, kept
 ):
@@ -168,14 +170,14 @@ async def test_our_queues_under_a_refusing_policy_hold_up_nothing(
     exchange = await channel.get_exchange(f"{fleet.prefix}.events")
     await exchange.publish(aio_pika.Message(b"not JSON"), "n.emitted")
 
-    for count, name in enumerate(["first", "second"], 1):
+    for count, name in enumerate(FAILING, 1):
         await fleet.client.create(name, "faulty", {"fault": "fatal"})
         await eventually(lambda count=count: len(heard) >= count)
     await fleet.client.create("s", "sends", {"sizes": [1] * 5})
 
     await inbox_has(fleet, "n.emitted", list(range(5)))
     await reaches(fleet, "outbox_age_seconds", 0)
-    assert [json.loads(message.body)["name"] for message in heard] == ["first", "second"]
+    assert [json.loads(message.body)["name"] for message in heard] == FAILING
     failed = await channel.get_queue(f"{fleet.prefix}.failed")
     assert json.loads((await failed.get()).body)["name"] == kept
 
@@ -184,11 +186,25 @@ async def test_emits_wait_while_our_inbox_queue_refuses_and_none_is_lost(fleet, 
     await start(fleet)
     await fleet.client.create("r", "ticker", subscribes=["n.emitted"])
     heard = await listen(fleet, channel, "n.emitted")
-    await policy("inbox", {"max-length": 0, "overflow": "reject-publish"})
+    await policy("inbox", STRICT)
+    # It fills only while no router empties it, so take the routers' place.
+    hoarder = await aio_pika.connect(fleet.broker_url)
+    await (held := await hoarder.channel()).set_qos(prefetch_count=1)
+    inbox = await held.get_queue((await fleet.names()).inbox)
+    await inbox.consume(lambda _: asyncio.sleep(0), arguments={"x-priority": 1})
+
+    async def refuses():
+        filler = aio_pika.Message(b"0", headers={"routed": True})
+        try:
+            await held.default_exchange.publish(filler, inbox.name)
+        except aio_pika.exceptions.DeliveryError:
+            return True
+
+    await eventually(refuses)
 
     await fleet.client.create("s", "sends", {"sizes": [1] * 5})
     await eventually(lambda: "it is full, so emits wait for it" in logs(fleet))
-    await policy("inbox", {"max-length": 1000})
+    await hoarder.close()
 
     await inbox_has(fleet, "n.emitted", list(range(5)))
     await eventually(lambda: numbers(heard, "n.emitted") == list(range(5)))
