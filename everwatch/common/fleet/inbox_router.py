@@ -1,5 +1,6 @@
 """Brings events from the exchange into inboxes: those of `emit`, history and any AMQP client."""
 
+import hashlib
 import math
 import time
 import uuid
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from everwatch.common.fleet.installation import Installation
+from everwatch.common.model import batches
 from everwatch.common.model.events import MAX_VALUE_BYTES, Envelope, load_value
 from everwatch.common.model.messages import MALFORMED
 from everwatch.common.model.spec import check_json
@@ -14,7 +16,7 @@ from everwatch.common.postgres import inboxes
 from everwatch.common.postgres.database import LONG, Database, statements
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import Connection, Incoming, Link, consume_batches
-from everwatch.common.rabbitmq.publisher import INSTALLATION, ROUTED, Publisher
+from everwatch.common.rabbitmq.publisher import IDS, INSTALLATION, ROUTED, Publisher
 from everwatch.common.util.masking import storable
 
 SQL = statements(__file__)
@@ -36,22 +38,31 @@ def binding_keys(patterns: Iterable[str]) -> set[str]:
 
 
 def envelope_of(message: Incoming) -> Envelope:
-    """The event in a message from any client. Raises one of `MALFORMED` or `ValueError`."""
+    """The event or batch in a message from any client. Raises `MALFORMED` or `ValueError`."""
     headers, body = message.headers, message.body or b"null"
-    if len(body) > MAX_VALUE_BYTES:
+    ours = INSTALLATION in headers
+    ids = check_json(str(headers[IDS])) if ours and IDS in headers else None
+    if len(body) > MAX_VALUE_BYTES + (0 if ids is None else len("[]")):
         raise ValueError(f"an event takes {MAX_VALUE_BYTES} bytes at most")
-    load_value(body)
+    data = load_value(body)
     try:
         at = float(str(headers["time"]))
     except (KeyError, ValueError):
         at = math.nan
-    return Envelope(
+    event = Envelope(
         id=check_json(message.message_id or uuid.uuid4().hex),
         topic=check_json(message.routing_key or ""),
         body=body,
         source=storable(str(headers.get("source") or message.app_id or "amqp"), 200),
         time=at if 0 < at < 2**35 else time.time(),
+        ids=ids,
     )
+    if ids is not None and not (isinstance(data, list) and len(data) == batches.count(event)):
+        raise ValueError("a batch is an array with an element for each id")
+    if ours:
+        # A feed's ids are its own: another feed, or another topic of this one, may use them too.
+        event.scope = hashlib.sha256(f"{event.source}\n{event.topic}".encode()).hexdigest()[:16]
+    return event
 
 
 def is_foreign(message: Incoming, names: topology.Names) -> bool:

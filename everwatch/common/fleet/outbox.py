@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+from everwatch.common.model.batches import count
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.topics import LIFECYCLE
@@ -39,11 +40,12 @@ async def add(
 
 
 def _columns(events: Sequence[Envelope]) -> list[Any]:
-    return list(columns(((e.id, e.topic, e.body, e.source, e.time) for e in events), 5))
+    rows = ((e.id, e.topic, e.body, e.source, e.time, e.ids, count(e) - 1) for e in events)
+    return columns(rows, 7)
 
 
 async def depth(source: Connection | Database, *, exact: bool = True) -> int:
-    """How many events wait. If not `exact`, a bound from above that costs the same at any depth."""
+    """How many events wait. If not `exact`, a bound from above that reads only the batches."""
     return int((await source.fetch(SQL["depth" if exact else "span"]))[0][0])
 
 
@@ -87,5 +89,5 @@ class Relay:
             events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]
             routed = lock == LOCK_OUTBOX
             if events and (large := await self._publisher.events(events, routed=routed)):
-                await connection.execute(SQL["set_aside"], *_columns(large))
+                await connection.execute(SQL["set_aside"], *_columns(large)[:5])
         return len(events)

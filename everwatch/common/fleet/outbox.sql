@@ -1,16 +1,20 @@
 -- name: add
-INSERT INTO everwatch.outbox (event_id, topic, body, source, time)
-SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[])
+INSERT INTO everwatch.outbox (event_id, topic, body, source, time, ids, more)
+SELECT * FROM unnest(
+    $1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[], $6::text[], $7::int[]
+)
 
 -- name: set_aside
 INSERT INTO everwatch.oversized (event_id, topic, body, source, time)
 SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::float8[])
 
 -- name: depth
-SELECT count(*) FROM everwatch.outbox
+SELECT count(*) + coalesce(sum(more), 0) FROM everwatch.outbox
 
 -- name: span
-SELECT coalesce(max(id) - min(id) + 1, 0) FROM everwatch.outbox
+SELECT coalesce(max(id) - min(id) + 1, 0)
+    + (SELECT coalesce(sum(more), 0) FROM everwatch.outbox WHERE more > 0)
+FROM everwatch.outbox
 
 -- name: turn
 -- One relay at a time, which keeps the order. Losing its delete would only repeat events.
@@ -25,7 +29,7 @@ WITH oldest AS (
     DELETE FROM everwatch.outbox WHERE id = ANY (ARRAY(SELECT id FROM oldest WHERE ahead < $2))
     RETURNING *
 )
-SELECT event_id, topic, body, source, time FROM taken ORDER BY id
+SELECT event_id, topic, body, source, time, ids FROM taken ORDER BY id
 
 -- name: take_history
 -- The oldest history that has waited $1 seconds, counted into the activity as it is taken.

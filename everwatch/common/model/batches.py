@@ -78,19 +78,18 @@ def singles(events: Iterable[Envelope]) -> list[Envelope]:
     return [single for event in events for single in unpack(event)]
 
 
-def halve(batch: Envelope) -> list[Envelope]:
-    """Two batches, or the plain event that a batch of one holds."""
-    events = unpack(batch)
-    if len(events) == 1:
-        return events
-    halves = events[: len(events) // 2], events[len(events) // 2 :]
-    return [
-        part
-        for half in halves
-        for part in pack(
-            [e.id for e in half], batch.topic, [e.body for e in half], batch.source, batch.time
-        )
-    ]
+def within(events: Iterable[Envelope], most: float, most_ids: int) -> Iterator[Envelope]:
+    """Halve the batches that pass these sizes. An event that does so alone leaves its array."""
+    for event in events:
+        if event.ids is None or (len(event.body) <= most and len(event.ids.encode()) <= most_ids):
+            yield event
+        elif len(each := unpack(event)) == 1:
+            yield each[0]
+        else:
+            for half in (each[: len(each) // 2], each[len(each) // 2 :]):
+                ids, bodies = [e.id for e in half], [e.body for e in half]
+                packed = pack(ids, event.topic, bodies, event.source, event.time)
+                yield from within(packed, most, most_ids)
 
 
 def merge(events: Sequence[Envelope]) -> list[Envelope]:

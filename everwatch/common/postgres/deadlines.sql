@@ -11,7 +11,7 @@ INSERT INTO everwatch.inbox (observer, event_id, topic, source, body, time, stat
 SELECT c.observer, c.key, 'everwatch.deadline', o.name, c.value, date_part('epoch', now()),
        'parked', $5, c.error
 FROM changes c JOIN everwatch.observers o ON o.id = c.observer WHERE c.error IS NOT NULL
-ON CONFLICT (observer, event_id) DO NOTHING
+ON CONFLICT (observer, event_id, scope) DO NOTHING
 
 -- name: replay
 WITH gone AS (

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from everwatch.common.model import topics
+from everwatch.common.model import batches, topics
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.spec import in_force
@@ -62,7 +62,9 @@ async def deliver(
 
     A full inbox gets none, and what it misses is counted.
     """
-    counts = Counter(event.topic for event in events)
+    counts = Counter[str]()
+    for event in events:
+        counts[event.topic] += batches.count(event)
     readers: dict[str, list[int]] = {topic: [] for topic in counts}
     dispatch, missed = Dispatch(), Counter[int]()
     for topic, subscribers in (await _subscribers(connection, counts)).items():
@@ -74,9 +76,9 @@ async def deliver(
             readers[topic].append(observer)
             if owner is not None:
                 dispatch.wakes.setdefault(owner, set()).add(observer)
-    if most is not None and sum(len(readers[event.topic]) for event in events) > most:
+    if most is not None and sum(len(readers[topic]) * n for topic, n in counts.items()) > most:
         raise TooWide
-    await _append(connection, events, readers)
+    await _append(connection, batches.singles(e for e in events if readers[e.topic]), readers)
     if missed:
         await connection.execute(SQL["miss"], *columns(missed.items(), 2))
     return dispatch
@@ -113,9 +115,10 @@ async def _append(
         ids = await connection.fetch(SQL["share"], [bodies[at] for at in some])
         shared |= {at: id for at, (id,) in zip(some, ids, strict=True)}
     copies = (
-        (observer, e.id, e.topic, b"" if at in shared else e.body, e.source, e.time, shared.get(at))
+        (observer, e.id, e.topic, body, e.source, e.time, shared.get(at), e.scope)
         for at, e in enumerate(events)
+        for body in [b"" if at in shared else e.body]
         for observer in readers[e.topic]
     )
     for chunk in chunks_by(copies, lambda copy: len(copy[3]) + 400, CHUNK_BYTES):
-        await connection.execute(SQL["deliver"], *columns(chunk, 7))
+        await connection.execute(SQL["deliver"], *columns(chunk, 8))

@@ -14,11 +14,12 @@ SELECT id FROM added ORDER BY id
 INSERT INTO everwatch.misses (observer, count) SELECT * FROM unnest($1::bigint[], $2::bigint[])
 
 -- name: deliver
-INSERT INTO everwatch.inbox (observer, event_id, topic, body, source, time, shared)
+INSERT INTO everwatch.inbox (observer, event_id, topic, body, source, time, shared, scope)
 SELECT * FROM unnest(
-    $1::bigint[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::float8[], $7::bigint[]
+    $1::bigint[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::float8[], $7::bigint[],
+    $8::text[]
 )
-ON CONFLICT (observer, event_id) DO NOTHING
+ON CONFLICT (observer, event_id, scope) DO NOTHING
 
 -- name: patterns
 SELECT o.id, o.spec ->> 'subscribes', k.info -> 'options' ->> 'subscribes'

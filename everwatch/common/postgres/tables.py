@@ -244,7 +244,16 @@ def envelope() -> list[Column[Any]]:
     return [*texts, column("body", LargeBinary), column("time", Double)]
 
 
-outbox = Table("outbox", metadata, serial(), *envelope())
+outbox = Table(
+    "outbox",
+    metadata,
+    serial(),
+    *envelope(),
+    # Of a batch: its events' ids, and how many it holds beyond the first.
+    Column("ids", Text),
+    column("more", Integer, "0"),
+    partial("outbox_batches", "more", where="more > 0"),
+)
 
 # Committed events that the broker would not take.
 oversized = Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
@@ -276,7 +285,9 @@ inbox = Table(
     Column("done_at", Time),
     # Its body's id in `bodies`, if it is not in this row.
     Column("shared", BigInteger),
-    Index("inbox_event", "observer", "event_id", unique=True),
+    # Keeps apart the ids of different feeds.
+    column("scope", Key, "''"),
+    Index("inbox_event", "observer", "event_id", "scope", unique=True),
     partial("inbox_open", "observer", "state", "seq", where="state <> 'done'"),
     partial("inbox_done", "done_at", where="state = 'done'"),
     partial("inbox_shared", "shared", where="shared IS NOT NULL AND state <> 'done'"),
@@ -311,7 +322,13 @@ budgets = Table(
 # These two are written often and may be lost in a crash of Postgres.
 _UNLOGGED = ["UNLOGGED"]
 beats = Table(
-    "beats", metadata, key("observer", BigInteger), column("at", Time), prefixes=_UNLOGGED
+    "beats",
+    metadata,
+    key("observer", BigInteger),
+    column("at", Time),
+    # Up to when the broker has what it emitted, if that is earlier. A gap would begin there.
+    Column("sent", Time),
+    prefixes=_UNLOGGED,
 )
 logs = Table(
     "logs",

@@ -135,6 +135,11 @@ async def commit(channel: AbstractChannel) -> None:
     await (below(channel).closing if channel.is_closed else channel.transaction().commit())
 
 
+def frame_size(channel: AbstractChannel) -> int:
+    """What one frame can hold. All of a message's properties go in one."""
+    return below(channel).max_content_size
+
+
 @lru_cache(maxsize=4096)
 def _method(channel: int, exchange: str, key: str) -> bytes:
     return marshal(Basic.Publish(exchange=exchange, routing_key=key), channel)

@@ -9,6 +9,7 @@ A transaction that one queue refuses has still reached all the others, so it is 
 
 import asyncio
 import logging
+import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from aio_pika import DeliveryMode, Message
 from aio_pika.exceptions import ChannelPreconditionFailed
 
-from everwatch.common.model import messages
+from everwatch.common.model import batches, messages
 from everwatch.common.model.dispatch import Dispatch, Ticket
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.messages import Signal, Start
@@ -31,12 +32,18 @@ from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, chunks, pauses
 
 T = TypeVar("T")
+# For copies with a standby: the row that each is for, and its body.
+Notes = Sequence[tuple[int, bytes]]
 
 JSON = "application/json"
 # On an event that its commit has already put into the inboxes.
 ROUTED = "routed"
 # On every event of ours: the identity of the installation that sent it.
 INSTALLATION = "installation"
+# On a batch: how many events its array holds, and their ids, one a line.
+BATCH, IDS = "batch", "ids"
+# What a message's other properties may take of the frame that they share with its ids.
+_OTHER_HEADERS = 2048
 # The broker closes the channel with one code for both of these; only its words differ.
 _REFUSED = "partial tx completion"
 _TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
@@ -66,6 +73,8 @@ class _Open:
     connection: Connection
     plain: Channel
     durable: Channel
+    # The broker's limit on a message, once it has named that.
+    largest: float = math.inf
 
 
 class Home(Protocol):
@@ -114,18 +123,25 @@ class Publisher:
         async with now.connection.guard():
             await now.plain.set_qos(prefetch_count=1)
 
-    async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
+    async def events(
+        self, events: Sequence[Envelope], notes: Notes = (), *, routed: bool = False
+    ) -> list[Envelope]:
         """Returns once the broker has them, with those that are too large for it."""
-        exchange = self.names.events
+        exchange, now = self.names.events, self._current()
+        most_ids = driver.frame_size(now.durable) - _OTHER_HEADERS
+        events = list(batches.within(batches.merge(events), now.largest, most_ids))
         try:
-            taken = await self._events(exchange, events, routed)
+            taken = await self._events(exchange, events, routed, notes)
         except _TooLarge as error:
+            now.largest = error.limit
+            events = list(batches.within(events, error.limit, most_ids))
+            notes = [note for note in notes if len(note[1]) <= error.limit]
             fitting = [event for event in events if len(event.body) <= error.limit]
             large = [event for event in events if len(event.body) > error.limit]
             for event in large:
                 what = f"event {event.id} on {event.topic} from {event.source}"
                 self._too_large(exchange, what, len(event.body), error.limit)
-            return large + await self.events(fitting, routed=routed)
+            return large + await self.events(fitting, notes, routed=routed)
         if not taken:
             self._refused(exchange)
             if not routed:
@@ -174,26 +190,34 @@ class Publisher:
         said = f"{what} was not sent: it takes {size} bytes, and max_message_size is {limit}"
         self.refusals.note("too_large", where, said)
 
-    async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
-        mark = {INSTALLATION: self.names.identity} | ({ROUTED: True} if routed else {})
+    async def _events(
+        self, exchange: str, events: Sequence[Envelope], routed: bool, notes: Notes = ()
+    ) -> bool:
+        mark: dict[str, Any] = {ROUTED: True} if routed else {}
+        mark[INSTALLATION] = self.names.identity
 
         def framed(channel: Channel, event: Envelope) -> bytes:
             headers = {"source": event.source, "time": f"{event.time:.6f}", **mark}
+            if event.ids is not None:
+                headers |= {BATCH: batches.count(event), IDS: event.ids}
             about = {"content_type": JSON, "message_id": event.id, "headers": headers}
             return frames(channel, exchange, event.topic, event.body, **about)
 
-        return await self._commit(
-            lambda now: now.connection.driver.write(
-                b"".join(framed(now.durable, e) for e in events)
-            )
-        )
+        def write(now: _Open) -> Awaitable[None]:
+            parts = [framed(now.durable, event) for event in events]
+            # Last, so that whoever reads a note publishes behind the events that it names.
+            for row, body in notes:
+                parts.append(frames(now.durable, self.names.stop, topology.notes_key(row), body))
+            return now.connection.driver.write(b"".join(parts))
+
+        return await self._commit(write)
 
     async def _resend(self, events: Sequence[Envelope]) -> None:
         """The broker does not say which queue refused. It may be ours, and inboxes skip repeats."""
         waits = pauses()
         while not await self._events(self.names.resend, events, False):
             self.refusals.note("queue_full", self.names.inbox, "it is full, so emits wait for it")
-            if len(events) > 1:
+            if len(events := batches.singles(events)) > 1:
                 # All of them together may never fit.
                 earlier, events = _halves(events)
                 await self._resend(earlier)

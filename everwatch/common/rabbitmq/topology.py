@@ -142,6 +142,22 @@ async def declare_signals(channel: Channel, names: Names, service: int) -> Abstr
     return queue
 
 
+def notes_key(row: int) -> str:
+    """On the exchange for signals: what a copy's partner in a standby pair tells it."""
+    return f"notes.{row}"
+
+
+async def declare_notes(channel: Channel, names: Names, service: int) -> AbstractQueue:
+    """A note that is dropped costs only a repeat, and a full queue must refuse nothing."""
+    capped: dict[str, Any] = _CLASSIC | {
+        "x-max-length-bytes": 64 * 2**20,
+        "x-overflow": "drop-head",
+    }
+    await channel.declare_exchange(names.stop, durable=True)
+    name = names.fresh("notes", service)
+    return await channel.declare_queue(name, exclusive=True, arguments=capped)
+
+
 async def declare_witness(connection: Connection, name: str, term: float) -> None:
     """On the connection's own node: another would return the canary on losing sight of that one.
 

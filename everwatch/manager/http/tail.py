@@ -11,6 +11,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from everwatch.common.fleet.inbox_router import envelope_of, is_foreign
+from everwatch.common.model import batches
+from everwatch.common.model.events import Envelope
 from everwatch.common.model.messages import MALFORMED
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import (
@@ -20,6 +22,7 @@ from everwatch.common.rabbitmq.connection import (
     consume_batches,
 )
 from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.loops import chunks_by
 from everwatch.manager.core import Manager
 from everwatch.manager.planning.drafts import masked
 from everwatch.manager.problems import Refusal
@@ -35,11 +38,14 @@ _CAPPED: dict[str, Any] = {
 }
 
 
-def line_of(message: Incoming) -> bytes:
+def lines_of(message: Incoming) -> bytes:
     try:
-        event = envelope_of(message)
+        return b"".join(map(line_of, batches.unpack(envelope_of(message))))
     except (*MALFORMED, ValueError):
         return b""
+
+
+def line_of(event: Envelope) -> bytes:
     # In valid JSON a line break can only be white space.
     data = msgspec.Raw(masked(event.body.decode()).replace("\n", " ").replace("\r", " "))
     time = datetime.fromtimestamp(event.time, UTC)
@@ -87,7 +93,10 @@ class Tail(Response):
 
         async def write_ours(batch: list[Incoming]) -> None:
             names = self._manager.publisher.names
-            await write(b"".join(line_of(each) for each in batch if not is_foreign(each, names)))
+            ours = (each for each in batch if not is_foreign(each, names))
+            for some in chunks_by(ours, lambda each: len(each.body), batches.MOST_BYTES):
+                await write(b"".join(map(lines_of, some)))
+                await asyncio.sleep(0)
 
         async def relay() -> None:
             async with connection.guard():

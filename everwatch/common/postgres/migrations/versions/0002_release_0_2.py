@@ -60,6 +60,7 @@ def upgrade() -> None:
     )
     _orders()
     _events()
+    _streams()
     op.add_column("services", _required("spare_runners", sa.Integer(), "0"), schema=SCHEMA)
 
 
@@ -90,6 +91,21 @@ def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any
     return sa.Column(
         name, kind, nullable=False, server_default=sa.text(default) if default else None
     )
+
+
+def _streams() -> None:
+    op.add_column("beats", sa.Column("sent", sa.DateTime(timezone=True)), schema=SCHEMA)
+    op.add_column("outbox", sa.Column("ids", sa.Text()), schema=SCHEMA)
+    op.add_column("outbox", _required("more", sa.Integer(), "0"), schema=SCHEMA)
+    several = sa.text("more > 0")
+    op.create_index("outbox_batches", "outbox", ["more"], schema=SCHEMA, postgresql_where=several)
+    # A row stays for milliseconds, so compressing it would only cost time.
+    for name in ("body", "ids"):
+        op.execute(f"ALTER TABLE everwatch.outbox ALTER {name} SET STORAGE EXTERNAL")
+    op.add_column("inbox", _required("scope", sa.Text(collation="C"), "''"), schema=SCHEMA)
+    op.drop_index("inbox_event", "inbox", schema=SCHEMA)
+    key = ["observer", "event_id", "scope"]
+    op.create_index("inbox_event", "inbox", key, unique=True, schema=SCHEMA)
 
 
 def _events() -> None:
