@@ -73,9 +73,8 @@ WITH me AS (
             FROM (
                 SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
                     o.spec -> 'active' IS NOT NULL AS hours,
-                    NOT $8 OR o.isolated OR u.note IS NOT NULL OR coalesce(
-                        o.spec ->> 'isolation' = 'process', o.kind = ANY($9::text[])
-                    ) AS cold
+                    NOT $8 OR o.isolated OR u.note IS NOT NULL OR o.kind = ANY($9::text[])
+                        OR coalesce(o.spec ->> 'isolation' = 'process', false) AS cold
                 OFFSET 0
             ) waits
         )

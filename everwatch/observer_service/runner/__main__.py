@@ -122,7 +122,10 @@ def main() -> None:
             os.set_inheritable(config[end], False)
         before = forking.open_files()
         recent, kinds, error = _import(config)
-        problem = f"fail: {error}" if error else forking.obstacle(before)
+        if error:
+            # The runner that is started in place of a fork will report it.
+            os._exit(1)
+        problem = forking.obstacle(before)
         config |= forking.serve(socket.socket(fileno=config["control"]), problem)
         # Neither a timer nor a thread comes through a fork.
         _attach(config, descriptors)

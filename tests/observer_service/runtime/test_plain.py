@@ -69,6 +69,21 @@ async def test_any_thread_may_use_ctx():
 
 
 @observer()
+def plain_member(ctx):
+    for added, removed in ctx.item_changes():
+        with ctx.warming_up():
+            ctx.emit("change", [sorted(added), sorted(removed), sorted(ctx.items)], id="an-id")
+
+
+async def test_items_and_blocks_come_along():
+    async with Trial(plain_member, items=["a", "b"]) as trial:
+        await trial.until(lambda: trial.events)
+        trial.remove_items("a")
+        await trial.until(lambda: len(trial.events) == 2)
+    assert trial.data() == [[["a", "b"], [], ["a", "b"]], [[], ["a"], ["b"]]]
+
+
+@observer()
 def plain_poller(ctx, params: Page):
     try:
         while True:
@@ -173,6 +188,7 @@ async def test_on_a_service(fleet):
     await client.create("one", "sleeper", {})
     await client.create("two", "sleeper", {}, isolation="shared")
     importers = {(await state(fleet, name, "importer"))["importer"] for name in ("one", "two")}
+    assert [step.status for step in await client.history("two")].count("processing") == 1
     runners = {psutil.Process(run.pid).parent() for run in journal.running().values()}
     assert len(runners) == 2
     assert {runner.ppid() for runner in runners} == importers

@@ -12,8 +12,8 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import AsyncIterable, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from everwatch.common.util.units import format_duration
@@ -76,6 +76,8 @@ class _Attempt:
         finally:
             listening.cancel()
             status = self._reap()
+            # Leaves the blocks that a killed process was in.
+            self._targets.clear()
         ending = listening.result() if listening.done() and not listening.cancelled() else None
         if ending is None:
             raise cancelled or Crashed(_death(status))
@@ -134,8 +136,8 @@ class _Attempt:
             value = value(*map(self._borrow, arguments), **named)
         if inspect.isawaitable(value):
             self._answering[number] = asyncio.create_task(self._finish(number, value))
-        elif isinstance(value, AsyncIterable):
-            self._targets[number] = aiter(value)
+        elif isinstance(value, AsyncIterator | AbstractContextManager):
+            self._targets[number] = value
             self._send(Verb.VALUE, number, Reference(number))
         elif number:
             self._send(Verb.VALUE, number, value)

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator, MappingView
 from contextlib import suppress
 from enum import Enum, IntEnum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 # The verb, the number that pairs a question with its answer, and the size of the pickle.
@@ -25,7 +26,7 @@ class Verb(IntEnum):
 
 
 class Reference(NamedTuple):
-    """What cannot travel: a handler in the child, or an async iterator in the parent."""
+    """What cannot travel: a handler in the child, or a stream or a block in the parent."""
 
     number: int
 
@@ -51,7 +52,9 @@ class _Pickler(pickle.Pickler):
 def _reduce_error(error: BaseException) -> tuple[Any, ...]:
     """Retry policies go by an error's type, text and causes, and pickle loses each at times."""
     notes = list(getattr(error, "__notes__", ()))
-    if stack := "".join(traceback.format_tb(error.__traceback__)):
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if Path(each.filename).parent != Path(__file__).parent]
+    if stack := "".join(traceback.format_list(theirs)):
         notes.append(f"Raised at:\n{stack.rstrip()}")
     links = {
         "__cause__": error.__cause__,

@@ -71,7 +71,7 @@ class Line:
         value = pickle.loads(body)
         if verb == Verb.ERROR:
             raise value
-        return _Stream(self, value.number) if type(value) is Reference else value
+        return _Remote(self, value.number) if type(value) is Reference else value
 
     def _lend(self, value: Any) -> Any:
         if not callable(value):
@@ -104,8 +104,8 @@ class Line:
                 self.send(Verb.ERROR, number, error)
 
 
-class _Stream(Iterator[Any]):
-    """An async iterator of the parent's."""
+class _Remote(Iterator[Any]):
+    """An async iterator or a context manager of the parent's."""
 
     def __init__(self, line: Line, number: int) -> None:
         self._line, self._number = line, number
@@ -115,6 +115,12 @@ class _Stream(Iterator[Any]):
             return self._line.ask(self._number, "__anext__")
         except StopAsyncIteration:
             raise StopIteration from None
+
+    def __enter__(self) -> Any:
+        return self._line.ask(self._number, "__enter__")
+
+    def __exit__(self, *_: object) -> None:
+        self._line.ask(self._number, "__exit__", None, None, None)
 
     def __del__(self) -> None:
         self._line.dropped.append(self._number)

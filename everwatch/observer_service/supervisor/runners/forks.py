@@ -60,9 +60,10 @@ class Fork:
 
     async def reap(self) -> int:
         """The status of one that has exited. It is lost if the server has died first."""
-        async with self._turn:
-            with suppress(OSError, ValueError):
-                return int(await self._server.ask({"reap": self.pid}))
+        if self._server.alive:
+            async with self._turn:
+                with suppress(OSError, ValueError):
+                    return int(await self._server.ask({"reap": self.pid}))
         return -signal.SIGKILL
 
 
@@ -86,18 +87,19 @@ class Forks:
 
     async def _ready(self) -> _Server | None:
         if self._usable and not (self._server and self._server.alive):
-            self._end_server()
+            self.discard()
             self._server = _Server(self._settings)
             if obstacle := await self._server.ask(None):
                 log.warning("each plain function repeats the imports, since they %s", obstacle)
                 self.close()
         return self._server
 
-    def _end_server(self) -> None:
+    def discard(self) -> None:
+        """Have the next fork come from new imports."""
         if self._server:
             self._server.close()
         self._server = None
 
     def close(self) -> None:
         self._usable = False
-        self._end_server()
+        self.discard()

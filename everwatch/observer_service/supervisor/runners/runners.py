@@ -246,6 +246,8 @@ class Runners:
         self.broken = problem and f"cannot start a runner: {problem}"
         if self.broken:
             runner.reject(self.broken)
+            if runner.forks:
+                runner.forks.discard()
         else:
             runner.admit()
 
