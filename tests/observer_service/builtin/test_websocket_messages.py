@@ -92,7 +92,7 @@ MESSAGES = st.dictionaries(st.sampled_from(["a", "s", "type"]), VALUES).map(
 def test_a_whole_read_gives_what_its_messages_give_one_by_one(texts, id, topic_field, ignore):
     frames = [text.encode(errors="surrogateescape") for text in texts]
     one = reader(id=id, topic_field=topic_field, ignore=ignore)
-    assert flat(one.runs(frames, False)) == flat(one._one_by_one(frames))
+    assert flat(one.runs(frames, False)) == flat(one._one_by_one(frames, one._is_event))
 
 
 def test_events_before_a_refusal_are_kept():
@@ -117,7 +117,7 @@ def test_the_usual_forms_of_a_refusal(text, refusal):
 
 
 def test_an_echo_keeps_types_and_digits():
-    ping = patterns.decode('{"a":{"n":1.10}}')
+    ping = patterns.Parsed('{"a":{"n":1.10}}', {"a": {"n": 1.1}})
     answer = patterns.answer({"x": ["${a.n}", "n=${a.n}"], "y": "${none}"}, ping)
     assert patterns.text_of(answer) == '{"x":[1.10,"n=1.10"],"y":null}'
 

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -17,7 +17,7 @@ from msgspec import Raw
 
 from everwatch.common.model.batches import check_ids
 from everwatch.observer_service.builtin.websocket.connection import TooBig
-from everwatch.observer_service.builtin.websocket.patterns import ABSENT, lookup, text_of
+from everwatch.observer_service.builtin.websocket.patterns import Parsed, text_of
 
 NOT_JSON = (msgspec.DecodeError, RecursionError)
 NOT_GZIP = (zlib.error, TooBig)
@@ -30,7 +30,7 @@ _FOLD = bytes.maketrans(_LETTERS.upper() + b"012345678+", _LETTERS + b"9" * 10)
 # A number beyond the range of a float has one of these.
 _HUGE = (b"e999", b"9" * 200)
 _check = msgspec.json.Decoder(Raw).decode
-_open = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
+_open: Callable[[Any], Any] = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
 def gunzip(frame: bytes, limit: int) -> bytes:
@@ -86,30 +86,28 @@ def _row_type(fields: Sequence[str]) -> Any:
     return msgspec.defstruct("Row", members, rename=names, gc=False)
 
 
-def split(body: bytes, path: Sequence[str]) -> Iterator[bytes]:
-    """The JSON of each event at the end of the path, as it came. Lists on the way are walked."""
-    first = body.lstrip()[:1]
-    opened = _open(body) if first == b"[" or (path and first == b"{") else None
-    if isinstance(opened, list):
-        for element in map(bytes, opened):
-            yield from split(element, path) if path else [element]
-    elif not path:
-        yield body
-    elif opened is None or path[0] not in opened:
+def split(body: bytes | Raw, value: Any, path: Sequence[str]) -> list[tuple[bytes, Any]]:
+    """Each event at the end of the path, as it came and as a value. Lists on the way are walked."""
+    if isinstance(value, list):
+        elements = zip(_open(body), value, strict=True)
+        if not path:
+            return [(bytes(raw), element) for raw, element in elements]
+        return [event for raw, element in elements for event in split(raw, element, path)]
+    if not path:
+        return [(bytes(body), value)]
+    if not isinstance(value, dict):
         raise KeyError(path[0])
-    else:
-        yield from split(bytes(opened[path[0]]), path[1:])
+    return split(_open(body)[path[0]], value[path[0]], path[1:])
 
 
-def field_of(event: Any, message: Any, field: str) -> str | None:
+def field_of(event: Parsed, message: Parsed, field: str) -> str | None:
     """From the event, or else from the message that listed it."""
-    for value in (lookup(event, field), lookup(message, field)):
-        if value is not ABSENT and value is not None:
-            return text_of(value)
-    return None
+    if (value := event.field(field)) is None:
+        value = message.field(field)
+    return None if value is None else text_of(value)
 
 
-def id_of(event: Any, message: Any, fields: Sequence[str]) -> str | None:
+def id_of(event: Parsed, message: Parsed, fields: Sequence[str]) -> str | None:
     values = [value for field in fields if (value := field_of(event, message, field)) is not None]
     if len(values) < len(fields):
         return None

@@ -1,10 +1,7 @@
 """Looking into a feed's messages: their fields, and what sort of message one is."""
 
-import math
 import re
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import Any
 
 from everwatch.common.model import numbers
 from everwatch.observer_service.builtin.websocket.params import Message
@@ -21,20 +18,22 @@ _REFERENCE = re.compile(r"\$\{([^{}]+)\}")
 _WORD = re.compile(r"[A-Za-z]+")
 
 
-def _number(digits: str) -> float:
-    if math.isinf(number := numbers.number(digits)):
-        raise msgspec.DecodeError("consumers could not read this number")
-    return number
-
-
-decode = msgspec.json.Decoder(float_hook=_number).decode
-
-
-class Parsed(NamedTuple):
+class Parsed:
     """A message, or an event from a message's list. Text that is not JSON is its own value."""
 
-    text: str
-    value: Any
+    __slots__ = ("_exact", "text", "value")
+
+    def __init__(self, text: str, value: Any) -> None:
+        self.text, self.value, self._exact = text, value, None
+
+    def field(self, name: str) -> Any:
+        """Its value with every digit, or None."""
+        value = lookup(self.value, name)
+        if isinstance(value, float | dict | list):
+            # Only on demand: for a large order book, this takes seconds.
+            self._exact = self._exact or numbers.load(self.text)
+            return lookup(self._exact, name)
+        return None if value is ABSENT else value
 
 
 def text_of(value: Any) -> str:
@@ -60,7 +59,7 @@ def _parts(value: Any) -> list[Any]:
 
 def matches(pattern: Message, message: Parsed) -> bool:
     if isinstance(pattern, str):
-        return pattern in message
+        return pattern in (message.text, message.value)
     return any(_has(part, pattern) for part in _parts(message.value))
 
 
@@ -107,12 +106,8 @@ def is_pong(message: Parsed, ping: Message) -> bool:
     return "pong" in words or matches(ping, message)
 
 
-def answer(template: Any, ping: Any) -> Any:
+def answer(template: Any, ping: Parsed) -> Any:
     """The template with the ping's fields. One that fills a whole text keeps its type."""
-
-    def field(reference: re.Match[str]) -> Any:
-        return None if (value := lookup(ping, reference[1])) is ABSENT else value
-
     if isinstance(template, dict):
         return {key: answer(value, ping) for key, value in template.items()}
     if isinstance(template, list):
@@ -120,5 +115,5 @@ def answer(template: Any, ping: Any) -> Any:
     if not isinstance(template, str):
         return template
     if whole := _REFERENCE.fullmatch(template):
-        return field(whole)
-    return _REFERENCE.sub(lambda reference: text_of(field(reference)), template)
+        return ping.field(whole[1])
+    return _REFERENCE.sub(lambda reference: text_of(ping.field(reference[1])), template)

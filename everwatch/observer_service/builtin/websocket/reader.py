@@ -4,9 +4,10 @@ import asyncio
 import base64
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any
+
+import msgspec
 
 from everwatch.common.model import numbers
 from everwatch.common.model.batches import check_ids
@@ -21,6 +22,7 @@ from everwatch.observer_service.builtin.websocket.patterns import Parsed
 # A topic, bodies and ids: one event's, and those of several in a row.
 Event = tuple[str, bytes, str | None]
 Run = tuple[str, list[bytes], list[str] | None]
+Judge = Callable[[Parsed], bool]
 
 # Of a refusal's text, in the error.
 QUOTED = 500
@@ -76,7 +78,11 @@ class Reader:
         """The events of these messages, in order. A refusal is raised after those before it."""
         if binary and self._params.gzip:
             return self._unpacked(frames)
-        return self._ordinary(frames) or self._one_by_one(frames)
+        joined = b" ".join(frames)
+        if not joined or self.login or events.may_mention(joined, self._watched_words()):
+            return self._one_by_one(frames, self._is_event)
+        self.answers_due -= len(frames)
+        return self._at_once(frames, joined) or self._one_by_one(frames, _surely)
 
     def _unpacked(self, frames: list[bytes]) -> Iterator[Run]:
         messages, size = [], 0
@@ -87,17 +93,14 @@ class Reader:
                     full, messages, size = messages, [], 0
                     yield from self.runs(full, False)
         except events.NOT_GZIP:
-            yield from self._one_by_one(messages)
-            raise
-        if messages:
             yield from self.runs(messages, False)
+            raise
+        yield from self.runs(messages, False)
 
-    def _ordinary(self, frames: list[bytes]) -> list[Run] | None:
-        """The runs, if each message is simply an event. This is what busy feeds depend on."""
-        params, joined = self._params, b" ".join(frames)
-        if params.events or self.login or events.may_mention(joined, self._watched_words()):
-            return None
-        if len(joined) > MAX_VALUE_BYTES and max(map(len, frames)) > MAX_VALUE_BYTES:
+    def _at_once(self, frames: list[bytes], joined: bytes) -> list[Run] | None:
+        """The runs, if each message is an event as it stands. Busy feeds depend on this."""
+        params = self._params
+        if params.events or max(map(len, frames)) > MAX_VALUE_BYTES:
             return None
         try:
             if self._ctx.mask(text := joined.decode()) != text:
@@ -110,7 +113,6 @@ class Reader:
                 events.check(frames)
         except events.NOT_ORDINARY:
             return None
-        self.answers_due -= len(frames)
         if b"\n" in joined or b"\r" in joined:
             frames = list(map(events.one_line, frames))
         if words is None:
@@ -130,11 +132,11 @@ class Reader:
             words += (b"pong", patterns.word_of(self._params.ping_message or ""))
         return words
 
-    def _one_by_one(self, frames: list[bytes]) -> Iterator[Run]:
+    def _one_by_one(self, frames: list[bytes], is_event: Judge) -> Iterator[Run]:
         found: list[Event] = []
         try:
             for frame in frames:
-                for event in self._events(frame):
+                for event in self._events(frame, is_event):
                     if len(event[1]) > MAX_VALUE_BYTES:
                         raise TooBig(MAX_VALUE_BYTES)
                     found.append(event)
@@ -143,25 +145,20 @@ class Reader:
             raise
         yield from _in_runs(found)
 
-    def _events(self, frame: bytes) -> Iterator[Event]:
+    def _events(self, frame: bytes, is_event: Judge) -> Iterator[Event]:
         message, body = self._parse(frame)
-        path = self._params.events
-        if path == WHOLE and isinstance(message.value, list):
+        field = self._params.events
+        if field == WHOLE and isinstance(message.value, list):
             # Such feeds put their answers in the same lists as their events.
-            for part, value in zip(events.split(body, ()), message.value, strict=True):
-                if self._is_event(Parsed(part.decode(), value)):
-                    yield self._event(part, value, None)
-        elif self._is_event(message):
-            try:
-                parts = (
-                    list(events.split(body, path.split("."))) if path and path != WHOLE else None
-                )
-            except KeyError:
-                parts = None
+            for part, value in events.split(body, message.value, ()):
+                if is_event(event := Parsed(part.decode(), value)):
+                    yield self._event(part, event, event)
+        elif is_event(message):
+            parts = _listed_in(body, message, field) if field and field != WHOLE else None
             if parts is None:
-                yield self._event(body, message.value, None)
-            for part in parts or ():
-                yield self._event(part, patterns.decode(part), message.value)
+                yield self._event(body, message, message)
+            for part, value in parts or ():
+                yield self._event(part, Parsed(part.decode(), value), message)
 
     def _parse(self, frame: bytes) -> tuple[Parsed, bytes]:
         """The message and its body. JSON goes out as it came, with every digit of its numbers."""
@@ -170,20 +167,20 @@ class Reader:
         except UnicodeDecodeError:
             return Parsed("", None), b'{"base64":"%b"}' % base64.b64encode(frame)
         try:
-            return Parsed(text, patterns.decode(text)), events.one_line(text.encode())
+            return Parsed(text, msgspec.json.decode(text)), events.one_line(text.encode())
         except events.NOT_JSON:
             return Parsed(text, text), numbers.encode(text)
 
-    def _event(self, body: bytes, value: Any, message: Any) -> Event:
+    def _event(self, body: bytes, event: Parsed, message: Parsed) -> Event:
         field = self._params.topic_field
-        topic = events.topic_of(self._topic, field and events.field_of(value, message, field))
-        return topic, body, events.id_of(value, message, self._id) if self._id else None
+        topic = events.topic_of(self._topic, field and events.field_of(event, message, field))
+        return topic, body, events.id_of(event, message, self._id) if self._id else None
 
     def _is_event(self, message: Parsed) -> bool:
         """Acts on one that is not."""
         params, connection = self._params, self._connection
         if params.echo and patterns.matches(params.echo.when, message):
-            connection.reply(patterns.answer(params.echo.send, message.value))
+            connection.reply(patterns.answer(params.echo.send, message))
         elif connection.pongs_due and patterns.is_pong(message, params.ping_message or ""):
             connection.pongs_due -= 1
         elif self.login and _any_matches(params.logged_in, message):
@@ -215,6 +212,17 @@ class Reader:
         assert self.login
         self.login.set()
         self.login = None
+
+
+def _listed_in(body: bytes, message: Parsed, field: str) -> list[tuple[bytes, object]] | None:
+    try:
+        return events.split(body, message.value, field.split("."))
+    except KeyError:
+        return None
+
+
+def _surely(_: Parsed) -> bool:
+    return True
 
 
 def _any_matches(given: Messages | None, message: Parsed) -> bool:
