@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
+from contextlib import asynccontextmanager
 from pathlib import Path
 from statistics import median
 
@@ -20,12 +21,16 @@ import typer
 
 from tests.faults import support
 from tests.faults.census import Census
+from tests.faults.cluster_mayhem import ClusterMayhem
 from tests.faults.mayhem import BOTH, ELDER_MANAGER, ELDER_SERVICE, SERVICES, Mayhem
 from tests.faults.user import User
 from tests.harness import eventually
 from tests.harness.breakable import Postgres
 from tests.harness.broker import Broker
+from tests.harness.cluster import Cluster
 from tests.harness.fleet import TERM, Fleet
+from tests.harness.replica import Replicated
+from tests.harness.zones import ZonedFleet
 
 AT_ONCE = 4
 PATIENCE = 90
@@ -41,7 +46,8 @@ class Chaos:
         self._rng = random.Random(seed)
         fleet.journal = self._census = Census(fleet.journal.path)
         # Any three services have room for everything.
-        self._mayhem = Mayhem(fleet, capacity=observers // 3 + 1)
+        mayhem = ClusterMayhem if isinstance(fleet, ZonedFleet) else Mayhem
+        self._mayhem = mayhem(fleet, capacity=observers // 3 + 1)
         self._user = User(self._mayhem.managers, random.Random(f"user {seed}"), observers)
         self.breaches = {kind: [] for kind in BREACHES}
         self.faults = Counter()
@@ -64,11 +70,13 @@ class Chaos:
         self.breaches["overlaps"] = self._census.overlaps()
 
     def _draw(self, count):
-        chosen = {}
+        chosen, taken = [], set()
         while len(chosen) < count:
             fault = self._mayhem.draw(self._rng)
-            chosen.setdefault(fault.target, fault)
-        return list(chosen.values())
+            if taken.isdisjoint(targets := (fault.target, *fault.alone)):
+                chosen.append(fault)
+                taken.update(targets)
+        return chosen
 
     async def _round(self, faults):
         self._user.rest()
@@ -167,12 +175,24 @@ class Chaos:
         return "\n".join(lines)
 
 
-async def _run(folder, faults, observers, seed, term):
-    async with (
-        Postgres(folder / "postgres") as postgres,
-        Broker(folder / "rabbitmq") as broker,
-        Fleet(postgres, broker, folder) as fleet,
-    ):
+@asynccontextmanager
+async def _fleet(folder, store):
+    if store:
+        postgres = Replicated(folder / "postgres", mode="sync")
+        # With Mnesia, any other setting needs a person to heal a partition.
+        broker = Cluster(folder / "rabbitmq", store=store, partitions="pause_minority")
+    else:
+        postgres, broker = Postgres(folder / "postgres"), Broker(folder / "rabbitmq")
+    try:
+        await asyncio.gather(postgres.start(), broker.start())
+        async with (ZonedFleet if store else Fleet)(postgres, broker, folder) as fleet:
+            yield fleet
+    finally:
+        await asyncio.gather(postgres.kill(), broker.kill())
+
+
+async def _run(folder, faults, observers, seed, term, store):
+    async with _fleet(folder, store) as fleet:
         fleet.settings["term"] = term
         chaos = Chaos(fleet, observers, seed, say=typer.echo)
         try:
@@ -187,11 +207,12 @@ def main(
     observers: int = typer.Option(1000, min=10),
     seed: int = 1,
     term: float = typer.Option(TERM, min=1, help="In seconds. Faults last up to two terms."),
+    cluster: str = typer.Option("", help="khepri or mnesia: three nodes, and a Postgres replica."),
 ):
     """Break a private fleet at random. Exits with 1, and keeps the logs, if a promise breaks."""
     folder = Path(tempfile.mkdtemp(prefix="everwatch-chaos-"))
     typer.echo(f"Logs and the journal are in {folder}")
-    if not asyncio.run(_run(folder, faults, observers, seed, term)):
+    if not asyncio.run(_run(folder, faults, observers, seed, term, cluster)):
         raise typer.Exit(1)
     shutil.rmtree(folder)
 

@@ -29,6 +29,8 @@ class Fault(NamedTuple):
     # (service, link): a service that loses both in one round may restart its observers.
     takes: frozenset
     inflict: Callable[[], Awaitable[None]]
+    # Further targets that it needs to itself.
+    alone: tuple = ()
 
 
 class Mayhem:
@@ -44,8 +46,11 @@ class Mayhem:
 
     async def _start_service(self, name):
         self.services[name] = await support.service(
-            self.fleet, name, self._capacity, proxied=True, wait=False
+            self.fleet, name, self._capacity, proxied=True, wait=False, **self._place(name)
         )
+
+    def _place(self, name):
+        return {}
 
     def draw(self, rng):
         # From a blink to well past the point where the broker drops a silent client.
@@ -87,10 +92,10 @@ class Mayhem:
         ways = ["stop", "kill", "freeze", *(["wipe", "alarm", "fill"] if link == "broker" else [])]
         how = rng.choice(ways)
         if how == "fill":
-            inflict = partial(_full_queue, self.fleet, seconds)
+            inflict = partial(full_queue, self.fleet, server, seconds)
             return Fault("a foreign full queue", "servers", frozenset(), inflict)
-        takes = frozenset((name, link) for name in SERVICES if how != "alarm")
-        return Fault(f"{how} the {link}", "servers", takes, partial(_outage, server, how, seconds))
+        takes = frozenset((name, link) for name in SERVICES)
+        return Fault(f"{how} the {link}", "servers", takes, partial(outage, server, how, seconds))
 
     def _on_manager(self, rng, seconds):
         if rng.random() < 0.5:
@@ -158,9 +163,9 @@ async def _break(proxies, how, seconds):
         proxy.heal()
 
 
-async def _full_queue(fleet, seconds):
+async def full_queue(fleet, broker, seconds):
     """Someone's queue refuses every event. A healthy one beside it must not be flooded."""
-    async with await aio_pika.connect(fleet.broker_url) as connection:
+    async with await aio_pika.connect(broker.url) as connection:
         channel = await connection.channel()
         strict = {"x-max-length": 0, "x-overflow": "reject-publish"}
         healthy = await channel.declare_queue(exclusive=True)
@@ -178,7 +183,7 @@ async def _full_queue(fleet, seconds):
     assert max(copies.values(), default=0) <= 4, copies.most_common(3)
 
 
-async def _outage(server, how, seconds):
+async def outage(server, how, seconds):
     if how == "wipe":
         await server.wipe()
     elif how == "alarm":

@@ -17,6 +17,9 @@ import typer
 from tests.harness.nodes import ROOT
 
 ONE_LINK = "faults/test_links.py::test_one_bad_link_restarts_nothing_and_a_stop_still_arrives"
+MODEL = "rules/test_terms.py::test_the_buried_do_not_run"
+CUT_ZONE = "faults/test_cluster.py::test_a_cut_off_zone_loses_its_observers[mnesia-ignore-True]"
+LAGGING = "faults/test_replica.py::test_rows_and_copies_agree_after_a_lagging_replica_takes_over"
 
 FENCE = " AND o.owner IS NOT DISTINCT FROM $1\nRETURNING o.id,"
 
@@ -31,18 +34,95 @@ class Mutation(NamedTuple):
 
 MUTATIONS = (
     Mutation(
-        "the second witness, in the owner's term",
-        "observer_service/supervisor/lease/trust.py",
-        "max(self._until.values())",
-        'self._until["postgres"]',
+        "proofs of life, in the owner's term",
+        "common/model/terms.py",
+        "self._time = max(self._time, sent + self._term)",
+        "pass",
         ONE_LINK,
     ),
     Mutation(
-        "the second witness, in a burial",
-        "common/fleet/burial.py",
-        "if await self._stop_queue_gone(service):",
-        "if True:",
-        "faults/test_chaos.py::test_a_random_mix_of_faults_and_orders_breaks_no_promise",
+        "the canary, in an early burial",
+        "common/fleet/watcher.py",
+        "seen.queue is None or await self._canary_returned(seen.queue)",
+        "True",
+        ONE_LINK,
+    ),
+    Mutation(
+        "the proofs ahead of a challenge",
+        "common/fleet/proofs.py",
+        "proved.add(service)",
+        "pass",
+        ONE_LINK,
+    ),
+    Mutation(
+        "the canary's count",
+        "common/model/terms.py",
+        "(ready, consumers) == (1, 0)",
+        "consumers == 0",
+        MODEL,
+    ),
+    Mutation(
+        "the row's naming of the witness queue",
+        "common/model/terms.py",
+        " if self.queue == self._named else 0.0",
+        "",
+        MODEL,
+    ),
+    Mutation(
+        "the lock having been seen",
+        "common/model/terms.py",
+        "seen.locked_lately or",
+        "True or",
+        MODEL,
+    ),
+    Mutation(
+        "the age of a challenger's connection",
+        "common/model/terms.py",
+        " and connected_for >= term",
+        "",
+        "rules/test_terms.py",
+    ),
+    Mutation(
+        "the age of a challenge",
+        "common/model/terms.py",
+        " and now < challenged_at + 2 * term",
+        "",
+        "rules/test_terms.py",
+    ),
+    Mutation(
+        "the majority behind a proof",
+        "common/rabbitmq/topology.py",
+        '_QUORUM | _IN_ORDER | _EXPIRING | {"x-message-ttl"',
+        '_CLASSIC | _IN_ORDER | _EXPIRING | {"x-message-ttl"',
+        CUT_ZONE,
+    ),
+    Mutation(
+        "new start queues for those of a lost node",
+        "common/fleet/start_queues.py",
+        "await self._installation.raise_generation(generation)",
+        "False",
+        CUT_ZONE,
+    ),
+    Mutation(
+        "epochs that follow the clock on a promoted replica",
+        "common/postgres/observers.sql",
+        "greatest(o.epoch + 1, me.least_epoch)",
+        "o.epoch + 1",
+        LAGGING,
+    ),
+    Mutation(
+        "the comparison of rows and copies",
+        "observer_service/supervisor/ownership/repairs.py",
+        "AUDITS = (1, 3, 15, 60)",
+        "AUDITS = (0,)",
+        LAGGING,
+    ),
+    Mutation(
+        "the refusal to migrate beside 0.1.0",
+        "common/fleet/upgrade.py",
+        '== "0001"',
+        '== ""',
+        "faults/test_upgrade_queues.py::test_the_migration_refuses_while_any_released_process_lives",
     ),
     Mutation(
         "the epoch check on commits",
@@ -110,6 +190,8 @@ def main(words: Annotated[list[str] | None, typer.Argument(help="Such as `ticket
         for part in ("everwatch", "tests"):
             shutil.copytree(ROOT / part, copy / part)
         shutil.copy(ROOT / "pyproject.toml", copy)
+        # The upgrade's test takes the release from git.
+        (copy / ".git").symlink_to(ROOT / ".git")
         for test in dict.fromkeys(mutation.test for mutation in chosen):
             if failure := _failure(copy, test):
                 sys.exit(f"{test} fails with nothing taken out: {failure}")

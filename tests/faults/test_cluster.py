@@ -80,9 +80,7 @@ async def obeys(fleet):
     ("store", "partitions", "with_queues"),
     [*product(STORES, PARTITIONS, [False]), *product(STORES, ["ignore"], [True])],
 )
-async def test_a_zone_that_is_cut_off_loses_its_observers(
-    make_cluster, store, partitions, with_queues
-):
+async def test_a_cut_off_zone_loses_its_observers(make_cluster, store, partitions, with_queues):
     fleet = await make_cluster(store=store, partitions=partitions)
     zone, runs, moving = await zones(fleet, with_queues)
 

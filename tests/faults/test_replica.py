@@ -43,7 +43,7 @@ async def agree(fleet):
     return True
 
 
-async def test_rows_and_copies_agree_again_after_a_replica_that_lagged_is_promoted(make_fleet):
+async def test_rows_and_copies_agree_after_a_lagging_replica_takes_over(make_fleet):
     fleet = await make_fleet(replica="async")
     await populate(fleet, "ab", each=4)
     await service(fleet, "spare", 20)

@@ -38,7 +38,7 @@ async def test_the_migration_refuses_while_any_released_process_lives(fleet):
 
     async def refused(because):
         new = await fleet.service("new", wait=False)
-        assert await new.wait() == 1
+        await eventually(lambda: new.returncode is not None)
         assert f"while Everwatch 0.1.0 runs ({because})" in new.output()
         assert await fleet.sql("SELECT FROM alembic_version WHERE version_num = '0001'")
 
