@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from everwatch.cli.client.client import Client, Refused, Unfinished, Unreachable
     from everwatch.common.model.events import Event
     from everwatch.common.model.numbers import exact
+    from everwatch.common.model.references import literal
     from everwatch.common.util.errors import EverwatchError
     from everwatch.observer_service.api.context import Context
     from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
@@ -26,6 +27,7 @@ __all__ = [
     "Unfinished",
     "Unreachable",
     "exact",
+    "literal",
     "observer",
     "retry",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "cli.client.client": ("Client", "Refused", "Unfinished", "Unreachable"),
     "common.model.events": ("Event",),
     "common.model.numbers": ("exact",),
+    "common.model.references": ("literal",),
     "common.util.errors": ("EverwatchError",),
     "observer_service.api.context": ("Context",),
     "observer_service.api.errors": ("Fatal", "Fenced", "RetryAfter"),

@@ -56,20 +56,21 @@ class Trial:
         name: str = "trial",
         state: Mapping[str, Any] | None = None,
         items: Iterable[str] = (),
-        secrets: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | Iterable[str] | None = None,
         expect: Errors = (),
         skip_backoff: bool = True,
         **options: Any,
     ) -> None:
         if isinstance(params, BaseModel):
             params = numbers.fields_of(params, by_alias=True)
-        spec = Spec.model_validate({"params": params or {}, **options})
+        listed = None if secrets is None else [*secrets]
+        spec = Spec.model_validate({"params": params or {}, "secrets": listed, **options})
         self._run = run = _Recorded(_kind_of(kind), name, spec, expect)
         run.stored = {k: v for k, v in dump_changes(state or {}).items() if v is not None}
         run.deal(items)
         if skip_backoff:
             run.longest_wait = 0.002
-        self._running = run.trying(secrets or {})
+        self._running = run.trying(secrets if isinstance(secrets, Mapping) else {})
         self.name = name
         #: Every event that has left it, in order, and the same by the way that it left.
         self.events, self.committed, self.emitted = run.events, run.committed, run.emitted

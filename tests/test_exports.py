@@ -8,7 +8,7 @@ from everwatch import Context
 
 EXPORTS = {
     "everwatch": "Client Context Event EverwatchError Fatal Fenced Refused RetryAfter Unfinished "
-    "Unreachable observer retry",
+    "Unreachable literal observer retry",
     "everwatch.flows": "BACK TIMEOUT Change Entry Flow Flows Machine On Position Refusal Step saga",
     "everwatch.testing": "Trial connect",
 }

@@ -11,7 +11,16 @@ from typing import Annotated, Any
 import typer
 
 from everwatch.cli.client.errors import Faults, Unreachable
-from everwatch.cli.commands import events, fleet, foreground, manifests, observers, orders, servers
+from everwatch.cli.commands import (
+    events,
+    fleet,
+    foreground,
+    manifests,
+    observers,
+    orders,
+    secrets,
+    servers,
+)
 from everwatch.common.util.errors import EverwatchError, Mismatch, first_of
 
 REFUSED, UNREACHABLE = 1, 3
@@ -75,6 +84,11 @@ def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
 
 for _command in COMMANDS:
     app.command(_command.__name__.rstrip("_"))(_blocking(_command))
+
+_secret = typer.Typer(help=secrets.HELP, rich_markup_mode=None, no_args_is_help=True)
+app.add_typer(_secret, name="secret")
+for _command in secrets.COMMANDS:
+    _secret.command(_command.__name__.rstrip("_"))(_blocking(_command))
 
 
 def _run() -> Any:

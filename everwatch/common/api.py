@@ -21,6 +21,8 @@ from everwatch.common.model.spec import (
 from everwatch.common.model.topics import check_topic
 from everwatch.common.util.units import Duration, parse_rate
 
+MAX_SECRET_LENGTH = 65_536
+
 T = TypeVar("T")
 Names = Annotated[list[Name], Field(max_length=MAX_ENTRIES)]
 
@@ -63,7 +65,7 @@ class Problem(Reply):
 
 
 class Observer(Options):
-    """An observer as it is now. URL passwords in `params` are shown as `***`."""
+    """An observer as it is now. Credentials in `params` are shown as `***`."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -77,6 +79,7 @@ class Observer(Options):
     epoch: int
     attempt: int
     params: dict[str, Any]
+    secrets: list[str] | None = None
     labels: dict[str, str]
     created_at: datetime
     changed_at: datetime
@@ -293,6 +296,30 @@ class Replay(Strict):
 
 class Replayed(Reply):
     count: int
+
+
+class SecretValue(Strict):
+    value: Annotated[
+        str, Field(min_length=1, max_length=MAX_SECRET_LENGTH), AfterValidator(check_json)
+    ] = Field(repr=False, json_schema_extra={"writeOnly": True})
+
+
+class Secret(Reply):
+    """A stored secret. No reply has its value."""
+
+    name: str
+    key_id: str = Field(description="A fingerprint of the key that encrypts it.")
+    changed_at: datetime
+
+
+class SecretChanged(Reply):
+    name: str
+    restarted: int = Field(description="How many observers were ordered to restart.")
+
+
+class Rekeyed(Reply):
+    key_id: str
+    count: int = Field(description="How many secrets had another key.")
 
 
 class Access(Reply):

@@ -4,15 +4,16 @@ import os
 import re
 import socket
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic import AfterValidator, ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 from yarl import URL
 
 from everwatch.common.model.spec import Word
 from everwatch.common.util import settings_file
 from everwatch.common.util.errors import EverwatchError, nearest
+from everwatch.common.util.keyring import check_key
 from everwatch.common.util.units import Duration
 
 
@@ -74,6 +75,9 @@ class Settings(BaseSettings):
     )
     inbox_max_size: ByteSize = Field(
         ByteSize(2**30), ge=1, description="An inbox with this much data takes no more."
+    )
+    encryption_keys: list[Annotated[SecretStr, AfterValidator(check_key)]] = Field(
+        [], description="For stored secrets. The first encrypts, and any decrypts."
     )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="The lowest level that is logged."

@@ -54,7 +54,7 @@ async def main() -> None:
         dev("examples.telegram_form.bot", EVERWATCH_SECRET_BOT_TOKEN=token) as client,
     ):
         params = {"token": "${secret:bot_token}", "api": api.url}
-        await client.create("form-bot", "telegram_form", params)
+        await client.create("form-bot", "telegram_form", params, secrets=["bot_token"])
         await client.wait("form-bot")
         print("\nThe chat")
         await converse(api.accounts[token].chat(CHAT), client)

@@ -182,7 +182,10 @@ async def test_50_bots_with_20_chats_each_through_failovers(fleet):
     await client.create("forms", "recorder", subscribes=["form.completed"])
     async with BotApi(tokens.values()) as api, asyncio.timeout(200), asyncio.TaskGroup() as group:
         defaults = {"kind": "telegram_form", "params": {"api": api.url}}
-        bots = [{"name": name, "params": {"token": f"${{secret:{name}}}"}} for name in tokens]
+        bots = [
+            {"name": name, "params": {"token": f"${{secret:{name}}}"}, "secrets": [name]}
+            for name in tokens
+        ]
         await client.apply(bots, defaults=defaults)
         began, accounts = time.monotonic(), list(api.accounts.values())
         for name, token in tokens.items():

@@ -70,7 +70,7 @@ async def test_bad_entries_get_a_clear_error_and_store_nothing(api):
         assert cause in await problem(await api.http.post("/v1/apply", data=manifest)), body[:80]
     assert await count(api, "observers") == 0
     assert PLANTED not in api.nodes[0].output()
-    await api.client.create("a", "ticker", {"every": "${secret:pace}"})
+    await api.client.create("a", "ticker", {"every": "${secret:pace}"}, secrets=["pace"])
 
 
 async def test_every_error_of_a_manifest_comes_at_once(api):

@@ -2,7 +2,7 @@ import pytest
 
 from everwatch.common.model.events import Envelope
 from everwatch.manager.http import tail
-from everwatch.manager.planning.drafts import masked
+from everwatch.manager.planning.hiding import masked
 
 
 @pytest.mark.parametrize("password", ["ab/cd", "a#b", "x?y=", "plain", "a@b", 'q\\"r'])

@@ -210,6 +210,22 @@ class Client:
         found = msgspec.json.decode(await self._http.call("GET", "budgets"))
         return {name: api.Budget.model_validate(budget) for name, budget in found.items()}
 
+    async def secrets(self) -> builtins.list[api.Secret]:
+        """The stored secrets, without their values."""
+        return await self._all(api.Page[api.Secret], "secrets")
+
+    async def set_secret(self, name: str, value: str) -> api.SecretChanged:
+        """Store a secret, and restart the observers that list it, failed ones too."""
+        path = f"secrets/{segment(name)}"
+        return await self._call(api.SecretChanged, "PUT", path, {"value": value})
+
+    async def delete_secret(self, name: str) -> api.SecretChanged:
+        return await self._call(api.SecretChanged, "DELETE", f"secrets/{segment(name)}")
+
+    async def rekey(self) -> api.Rekeyed:
+        """Encrypt every stored secret with the manager's first key."""
+        return await self._call(api.Rekeyed, "POST", "rekey")
+
     async def overview(self) -> api.Overview:
         return await self._call(api.Overview, "GET", "overview")
 

@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -12,8 +13,8 @@ def write_private(path: Path, text: str) -> None:
     Path(file.name).replace(path)
 
 
-def kept_secret(path: Path) -> str:
+def kept_secret(path: Path, make: Callable[[], str] = lambda: secrets.token_hex(24)) -> str:
     """The secret in a file, which is generated the first time."""
     if not path.exists() or not path.stat().st_size:
-        write_private(path, secrets.token_hex(24))
+        write_private(path, make())
     return path.read_text(encoding="utf-8").strip()

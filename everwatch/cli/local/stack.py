@@ -1,6 +1,7 @@
 """The processes of `everwatch dev`: started in order, brought back when they die, and stopped."""
 
 import asyncio
+import json
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -19,6 +20,7 @@ from everwatch.cli.local.server import Server
 from everwatch.common.fleet.installation import reconfigure
 from everwatch.common.settings import ManagerSettings, ServiceSettings
 from everwatch.common.util.errors import EverwatchError, first_of
+from everwatch.common.util.keyring import new_key
 
 MANAGER = "manager"
 SERVICES = ("dev-1", "dev-2")
@@ -67,6 +69,8 @@ class Stack:
             # Both services leave together, so there is nobody to pace a handover for.
             "EVERWATCH_SHUTDOWN_TIMEOUT": "1s",
             **os.environ,
+            "EVERWATCH_ENCRYPTION_KEYS": os.getenv("EVERWATCH_ENCRYPTION_KEYS")
+            or json.dumps([kept_secret(folder / "encryption-key", new_key)]),
             **{f"EVERWATCH_{setting.upper()}": url for setting, url in urls.items()},
         }
 

@@ -33,7 +33,7 @@ def _fields(change: Change) -> list[str]:
         f"{key}: {before.get(key, '(unset)')} -> {after.get(key, '(unset)')}"
         for key in before | after
         if before.get(key) != after.get(key)
-    ] or ["a password in a URL differs"]
+    ] or ["a hidden password or key differs"]
 
 
 def _flat(entry: Entry | None) -> dict[str, str]:

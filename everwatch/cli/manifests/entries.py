@@ -6,7 +6,7 @@ from typing import Any
 from everwatch.cli.manifests.reading import Source
 from everwatch.cli.manifests.values import ANYTHING, Doubtful, Shape
 from everwatch.common.api import FieldError, Kind
-from everwatch.common.model import numbers
+from everwatch.common.model import numbers, references
 from everwatch.common.model.spec import Entry
 from everwatch.common.util.errors import EverwatchError
 
@@ -24,7 +24,8 @@ class Typist:
 
     def entry(self, given: dict[str, Any]) -> dict[str, Any]:
         entry, params = self._split(given)
-        return _with_params(entry, self._shape(entry), params)
+        _list_secrets(_with_params(entry, self._shape(entry), params), {})
+        return entry
 
     def manifest(self, source: Source) -> dict[str, Any]:
         try:
@@ -46,6 +47,8 @@ class Typist:
                     entry["params"] = common | own if isinstance(common, dict) else common
         else:
             defaults |= next(iter(by_kind.values()), {})
+        for entry in entries:
+            _list_secrets(entry, defaults)
         try:
             budgets = _BUDGETS.typed_at("budgets", source.budgets)
         except Doubtful as doubt:
@@ -78,6 +81,16 @@ class Typist:
     def _shape(self, entry: dict[str, Any]) -> Shape:
         kind, pool = str(entry.get("kind")), str(entry.get("pool", "default"))
         return self._params.get((kind, pool)) or self._params.get((kind, None), ANYTHING)
+
+
+def _list_secrets(entry: dict[str, Any], defaults: dict[str, Any]) -> None:
+    """Files and flags are the operator's own text, so each reference in them is meant."""
+    own, shared = entry.get("params", {}), defaults.get("params")
+    both = isinstance(own, dict) and isinstance(shared, dict)
+    if used := references.names({**defaults["params"], **own} if both else own):
+        listed = entry.get("secrets", defaults.get("secrets")) or []
+        if isinstance(listed, list):
+            entry["secrets"] = [*listed, *(name for name in sorted(used) if name not in listed)]
 
 
 def _with_params(entry: dict[str, Any], shape: Shape, params: Any) -> dict[str, Any]:

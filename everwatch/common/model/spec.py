@@ -2,13 +2,15 @@
 
 import math
 import re
+from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from everwatch.common.model import hours
+from everwatch.common.model import credentials, hours
 from everwatch.common.model.numbers import Number
 from everwatch.common.model.topics import check_pattern
+from everwatch.common.util.masking import SECRET_NAME, SECRET_NAME_RULE
 from everwatch.common.util.units import Duration
 
 MAX_DEPTH = 32
@@ -73,6 +75,7 @@ Labels = Annotated[dict[LabelKey, Text], Field(max_length=64)]
 Params = Annotated[dict[str, Any], AfterValidator(check_json)]
 Pattern = Annotated[str, AfterValidator(check_pattern)]
 Active = Annotated[str | list[str], BeforeValidator(_check_hours)]
+SecretName = Annotated[str, _matching(SECRET_NAME, SECRET_NAME_RULE)]
 Isolation = Literal["shared", "process"]
 T = TypeVar("T")
 
@@ -123,6 +126,9 @@ class Spec(Options):
     """The part of an entry whose change restarts the observer."""
 
     params: Params = Field(default_factory=dict)
+    secrets: list[SecretName] | None = Field(
+        None, max_length=1000, description="The names that its ${secret:name} references may read."
+    )
 
 
 class Entry(Spec):
@@ -146,3 +152,8 @@ class KindInfo(BaseModel):
     # A plain `def`, which always has a process of its own.
     plain: bool = False
     options: Options
+
+    @cached_property
+    def secret_schemas(self) -> list[dict[str, Any]]:
+        """Its schema, if that declares a secret field."""
+        return [self.params_schema] if credentials.declares(self.params_schema) else []

@@ -100,6 +100,8 @@ services = Table(
     column("pid", Integer),
     column("capacity", Integer),
     column("kinds", ARRAY(Text)),
+    # Of its keys for stored secrets.
+    column("key_ids", ARRAY(Text), "'{}'"),
     column("draining", Boolean, "false"),
     column("started_at", Time, "now()"),
     column("renewed_at", Time, "now()"),
@@ -190,6 +192,13 @@ observers = Table(
     partial("observers_ordered", "owner", where="ordered"),
     partial("observers_moving", "target", where="target IS NOT NULL"),
     partial("observers_deleted", "changed_at", where="grave <> 0"),
+    Index(
+        "observers_secrets",
+        text("((spec -> 'secrets')::jsonb)"),
+        postgresql_using="gin",
+        # So that no other observer's spec is parsed when its row is written.
+        postgresql_where=text("""grave = 0 AND strpos(spec::text, '"secrets"') > 0"""),
+    ),
     partial("observers_following", "follows", where="follows IS NOT NULL"),
     partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
@@ -307,6 +316,15 @@ backlogs = Table(
 
 # On their way to `backlogs.missed`: appended here, so that deliveries wait for no row.
 Table("misses", metadata, serial(), column("observer", BigInteger), column("count", BigInteger))
+
+secrets = Table(
+    "secrets",
+    metadata,
+    key("name", Key),
+    column("key_id", Text),
+    column("ciphertext", LargeBinary),
+    column("changed_at", Time, "now()"),
+)
 
 budgets = Table(
     "budgets",

@@ -7,8 +7,15 @@ from typing import Any
 from everwatch.common.util.known_secrets import Secrets, occurrences
 
 MASK = "***"
-SECRET_REFERENCE = re.compile(r"\$\{secret:([^{}]*)\}")
+# Not one that is escaped: see `references`.
+SECRET_REFERENCE = re.compile(r"(?<!\$)(?:\$\$)*+\$\{secret:([^{}]*)\}")
 SECRET_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+SECRET_NAME_RULE = "a secret's name is 1 to 100 of A-Z a-z 0-9 _ -, and does not start with -"
+# Of a query parameter, a header or a variable.
+CREDENTIAL_NAME = (
+    r"[\w.-]{0,60}(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|authorization"
+    r"|sig|signature|session(?:[-_]?id)?|credentials?|jwt|appid)"
+)
 
 # Up to the last @ of the authority, as URL parsers read it.
 _USERINFO = re.compile(r"(://[^\s/?#:]{0,500}:)([^\s/?#]{1,2000})(?=@)")
@@ -18,6 +25,7 @@ _UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([\w.-
 _PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
 _COMMON_PORTS = {"80", "443", "8000", "8080", "8443"}
 _PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
+_KEY = re.compile(rf"""([?&]{CREDENTIAL_NAME}=)([^\s&#'"]+)""", re.IGNORECASE)
 
 _ours = Secrets()
 # The secrets of whoever is writing, or None if that is nobody in particular.
@@ -40,14 +48,17 @@ def mask(text: str) -> str:
     return str(mask_urls("".join(kept) + text[end:]))
 
 
+def mask_passwords(text: str) -> str:
+    """The text without URL passwords. A reference to a secret is no password, and stays."""
+    if "://" not in text:
+        return text
+    return _PARAMETER.sub(_blank, _USERINFO.sub(_blank, _UNESCAPED.sub(_blank_unescaped, text)))
+
+
 def mask_urls(value: Any) -> Any:
-    """A JSON value without URL passwords. A reference to a secret is no password, and stays."""
+    """A JSON value without URL passwords, and without query parameters such as `api_key`."""
     if isinstance(value, str):
-        if "://" not in value:
-            return value
-        return _PARAMETER.sub(
-            _blank, _USERINFO.sub(_blank, _UNESCAPED.sub(_blank_unescaped, value))
-        )
+        return _KEY.sub(_blank, mask_passwords(value)) if "://" in value else value
     if isinstance(value, dict):
         return {key: mask_urls(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -15,10 +15,12 @@ from everwatch.manager.operations import views
 from everwatch.manager.operations.validation import Validation
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning import drafts
-from everwatch.manager.planning.drafts import Draft, entry_of
+from everwatch.manager.planning.drafts import Draft
+from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.planning.plan import Plan, Step, check_prune
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import budgets, capacity, lookup, rollouts, selectors
+from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes, Made
 from everwatch.manager.store.selectors import Selector
 
@@ -39,7 +41,7 @@ async def create(
         connection = changes.connection
         id = await _recall(connection, key, fingerprint) if key else None
         if id is None:
-            found = await _existing(connection, draft)
+            found = await _existing(connection, manager.catalog, draft)
             if isinstance(found, Step):
                 if not allow_pending:
                     await capacity.check(connection, [found])
@@ -49,7 +51,7 @@ async def create(
             if key:
                 await connection.execute(SQL["remember"], key, fingerprint, id)
     if made and not made.follows and not allow_pending and manager.publisher.healthy:
-        return True, views.just_made(draft, made)
+        return True, views.just_made(manager.catalog, draft, made)
     for view in await views.by_ids(manager, [id]):
         return made is not None, view
     raise lookup.unknown([draft.name])
@@ -63,10 +65,10 @@ async def _recall(connection: Connection, key: str, fingerprint: str) -> int | N
     return None
 
 
-async def _existing(connection: Connection, draft: Draft) -> int | Step:
+async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> int | Step:
     """The id of this very observer if it exists, or else the step that creates it."""
     stored = (await lookup.stored(connection, [draft.name])).get(draft.name)
-    plan = Plan()
+    plan = Plan(catalog.secret_schemas)
     plan.consider(0, draft, stored)
     if stored and not stored.stopping and not plan.unchanged:
         raise Refusal(
@@ -100,14 +102,17 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
     await _finish(manager, validated, rates)
     if body.dry_run:
         async with manager.reads.connection(LONG) as connection:
-            plan = await _plan(connection, validated, body, selector)
+            plan = await _plan(connection, manager.catalog, validated, body, selector)
             replaced = await budgets.replaced(connection, rates)
-        changes = [packed([*map(_change, piece)]) async for piece in pieces(plan.steps)]
+        changes = [
+            packed([_change(manager.catalog, step) for step in piece])
+            async for piece in pieces(plan.steps)
+        ]
         return _applied(plan, replaced) | {"changes": changes}
     rollout = None
     async with manager.ordering() as writes:
         connection = writes.connection
-        plan = await _plan(connection, validated, body, selector)
+        plan = await _plan(connection, manager.catalog, validated, body, selector)
         replaced = await budgets.replaced(connection, rates)
         await budgets.store(connection, {name: rates[name] for name in replaced})
         named = validated.positions.keys() | plan.names("prune")
@@ -133,9 +138,13 @@ async def _finish(manager: Manager, validated: Validation, declared: dict[str, s
 
 
 async def _plan(
-    connection: Connection, validated: Validation, body: Apply, selector: Selector | None
+    connection: Connection,
+    catalog: Catalog,
+    validated: Validation,
+    body: Apply,
+    selector: Selector | None,
 ) -> Plan:
-    plan = Plan()
+    plan = Plan(catalog.secret_schemas)
     for chunk in chunks(validated.drafts, CHUNK):
         stored = await lookup.stored(connection, [draft.name for draft in chunk])
         for draft in chunk:
@@ -157,12 +166,13 @@ async def _plan(
     return plan
 
 
-def _change(step: Step) -> dict[str, Any]:
+def _change(catalog: Catalog, step: Step) -> dict[str, Any]:
+    schemas = catalog.secret_schemas(step.entry.kind)
     return {
         "name": step.entry.name,
         "action": step.action,
-        "before": entry_of(step.before) if step.before else None,
-        "after": None if step.action == "prune" else entry_of(step.entry),
+        "before": entry_of(step.before, schemas) if step.before else None,
+        "after": None if step.action == "prune" else entry_of(step.entry, schemas),
     }
 
 

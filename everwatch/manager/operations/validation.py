@@ -8,11 +8,13 @@ import msgspec
 from pydantic import ValidationError
 
 from everwatch.common.api import FieldError
+from everwatch.common.model import credentials, references
 from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
 from everwatch.common.util.errors import nearest
+from everwatch.common.util.masking import MASK
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
-from everwatch.manager.planning.parameters import bad_references, dotted
+from everwatch.manager.planning.parameters import dotted
 from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 
@@ -105,8 +107,13 @@ class Validation:
             yield "params", f"an observer's spec may take {MAX_SPEC_BYTES // 1024} KiB at most"
         else:
             faults = known.checker.faults(entry.params)
-            if "${secret" in draft.spec:
-                faults += bad_references(entry.params)
+            if MASK in draft.spec:
+                # The plan puts the stored ones back, or else refuses.
+                found = credentials.find(entry.params, self._catalog.secret_schemas(entry.kind))
+                hidden = {path for path, value in found if value == MASK}
+                faults = [fault for fault in faults if fault[0] not in hidden]
+            if references.OPENING in draft.spec:
+                faults += references.faults(entry.params, entry.secrets)
             if not faults and _EXPONENT.search(draft.spec):
                 faults += known.checker.shortened(entry.params)
             for path, message in faults:

@@ -11,8 +11,10 @@ from everwatch.common.api import Service
 from everwatch.common.model import lifecycle
 from everwatch.manager.core import Manager
 from everwatch.manager.pacing import packed, pieces
-from everwatch.manager.planning.drafts import Draft, masked
+from everwatch.manager.planning.drafts import Draft
+from everwatch.manager.planning.hiding import masked_spec
 from everwatch.manager.store import fleet, listing
+from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
 
 _SHOWN = [str(column.name) for column in listing.SHOWN]
@@ -21,6 +23,7 @@ _NULL = Raw(b"null")
 
 class _Spec(Struct, gc=False):
     params: Raw
+    secrets: Raw = _NULL
     retry: Raw = _NULL
     stall_after: Raw = _NULL
     budget: Raw = _NULL
@@ -36,30 +39,37 @@ _astuple = msgspec.structs.astuple
 
 
 def _view(shown: Iterable[object], labels: str, spec: str) -> Any:
-    return _View(*shown, Raw(labels), *_astuple(_decode_spec(masked(spec))))
+    return _View(*shown, Raw(labels), *_astuple(_decode_spec(spec)))
 
 
-def just_made(draft: Draft, made: Made) -> Any:
+def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
     """A new observer that has nothing to wait for, without reading it back."""
     known = {"id": made.id, "name": draft.name, "kind": draft.kind, "pool": draft.pool}
     known |= {"status": "created", "reason": lifecycle.WAITING, "epoch": made.epoch, "attempt": 0}
     known |= {"created_at": made.at, "changed_at": made.at}
-    return _view(map(known.get, _SHOWN), draft.labels, draft.spec)
+    spec = masked_spec(draft.spec, catalog.secret_schemas(draft.kind))
+    return _view(map(known.get, _SHOWN), draft.labels, spec)
 
 
 class _Reasons:
     """Completes the stored reasons with what only the whole fleet shows."""
 
-    def __init__(self, services: Sequence[Service], broker: bool) -> None:
+    def __init__(self, catalog: Catalog, services: Sequence[Service], broker: bool) -> None:
+        self._catalog = catalog
         self._why = cache(lambda pool, kind: fleet.why_waiting(services, pool, kind, broker=broker))
 
     @classmethod
     async def load(cls, manager: Manager, rows: Sequence[Any]) -> "_Reasons":
         waits = any(row["status"] == "created" and row["service"] is None for row in rows)
-        return cls(await manager.services() if waits else [], manager.publisher.healthy)
+        # After the rows were read, so it knows the secret fields of every kind among them.
+        await manager.catalog.refresh()
+        return cls(
+            manager.catalog, await manager.services() if waits else [], manager.publisher.healthy
+        )
 
     def view(self, row: Any) -> Any:
-        view = _view(row[: len(_SHOWN)], row["labels"], row["spec"])
+        spec = masked_spec(row["spec"], self._catalog.secret_schemas(row["kind"]))
+        view = _view(row[: len(_SHOWN)], row["labels"], spec)
         if row["lapsed"]:
             view.reason = (
                 f"service {view.service} has stopped renewing its lease; was: {view.reason}"

@@ -10,17 +10,16 @@ from jsonschema_rs import ValidationError, ValidationErrorKind
 from pydantic import TypeAdapter
 
 from everwatch.common.model import numbers
+from everwatch.common.model.references import Path
 from everwatch.common.util.errors import nearest
-from everwatch.common.util.masking import SECRET_NAME, SECRET_REFERENCE
+from everwatch.common.util.masking import SECRET_REFERENCE
 from everwatch.common.util.units import Duration
 from everwatch.manager.problems import shown
 
-Path = tuple[str | int, ...]
 Fault = tuple[Path, str]
 
 _BRANCHED = (ValidationErrorKind.AnyOf, ValidationErrorKind.OneOfNotValid)
 _DURATION = TypeAdapter(Duration).json_schema()["anyOf"][1]["pattern"]
-_BAD_REFERENCE = "a secret is written ${secret:name}, with letters, digits, _ and - in the name"
 
 
 class Checker:
@@ -94,22 +93,6 @@ class Checker:
             return node[keyword]
         except (LookupError, TypeError):
             return None
-
-
-def strings(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """Every text in a JSON value, with its place."""
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from strings(item, (*path, key))
-
-
-def bad_references(params: dict[str, Any]) -> Iterator[Fault]:
-    for path, text in strings(params):
-        names = SECRET_REFERENCE.findall(text)
-        if len(names) < text.count("${secret") or not all(map(SECRET_NAME.fullmatch, names)):
-            yield path, _BAD_REFERENCE
 
 
 def _with_fractions(value: Any, path: Path, found: dict[Path, str]) -> Any:

@@ -1,20 +1,20 @@
 """What a manifest would change, as plain functions of its entries and the stored observers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
 from everwatch.common.api import FieldError
+from everwatch.common.model.credentials import Schema
 from everwatch.common.model.lifecycle import Ending
-from everwatch.manager.planning.drafts import Draft, load, same, unmask
+from everwatch.manager.planning.drafts import Draft, load, same
+from everwatch.manager.planning.hiding import unmask
 from everwatch.manager.planning.parameters import dotted
 from everwatch.manager.problems import MAX_ERRORS, Refusal, invalid
 
 Action = Literal["create", "update", "relabel", "prune"]
-
-_NO_PASSWORD = "*** stands for a hidden password, and none is stored for this URL; write it in full"
 
 
 class Stored(Draft, gc=False):
@@ -58,6 +58,7 @@ def conflicts(draft: Draft, stored: Stored | None) -> Iterator[tuple[str, str]]:
 class Plan:
     """Steps in the manifest's order, and then the prunes."""
 
+    secret_schemas: Callable[[str], list[Schema]]
     steps: list[Step] = field(default_factory=list)
     unchanged: int = 0
     errors: list[FieldError] = field(default_factory=list)
@@ -67,10 +68,11 @@ class Plan:
         replaces = None
         if stored and stored.stopping:
             replaces, stored = stored.id, None
-        draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None)
+        schemas = self.secret_schemas(draft.kind)
+        draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None, schemas)
         faults = [*conflicts(draft, stored)] if stored else []
         if lacking:
-            faults += [(dotted(path), _NO_PASSWORD) for path in lacking]
+            faults += [(dotted(path), message) for path, message in lacking]
             self.status = 422
         if faults:
             for where, message in faults[: max(0, MAX_ERRORS - len(self.errors))]:

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from everwatch.common.util.masking import mask, mask_urls
+from everwatch.common.util.masking import mask, mask_passwords, mask_urls
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.api.errors import Fatal, RetryAfter
 from everwatch.observer_service.builtin import content
@@ -49,7 +49,7 @@ class _Page:
 
     def __init__(self, ctx: Context, params: Params) -> None:
         self._ctx, self._params, self._fetcher = ctx, params, Fetcher(ctx, params)
-        self._shown: str = mask_urls(ctx.mask(params.url, shortest=1))
+        self._shown = mask_passwords(ctx.mask(params.url, shortest=1))
         self.rhythm = Rhythm(ctx, params.every, params.jitter, self._fingerprint(None))
 
     async def poll(self) -> None:
@@ -58,7 +58,7 @@ class _Page:
     def _fingerprint(self, fields: set[str] | None) -> str:
         """Of these parameters, or of all. A secret's new value does not change it."""
         given = self._params.model_dump_json(include=fields, exclude_defaults=True)
-        return _digest(mask_urls(self._ctx.mask(given, shortest=1)).encode())[:16]
+        return _digest(mask_passwords(self._ctx.mask(given, shortest=1)).encode())[:16]
 
     def _last(self) -> dict[str, Any]:
         """What the last poll saw. Another URL starts from a new baseline."""
@@ -72,7 +72,9 @@ class _Page:
         changes = outcome.changes if outcome.error else outcome.changes | self.rhythm.changes()
         if changes:
             topic = self._params.topic_for("http", self._ctx.name)
-            events = [(topic, {"url": self._shown} | outcome.event)] if outcome.event else []
+            events = (
+                [(topic, {"url": mask_urls(self._shown)} | outcome.event)] if outcome.event else []
+            )
             await self._ctx.commit(changes, events)
         if outcome.error:
             raise outcome.error

@@ -32,7 +32,12 @@ _ECHOES = {"error", "running", "started", "stalled", "throttled", "unthrottled",
 
 class Params(Strict):
     url: HttpUrl = Field(description="Where each event is posted.")
-    secret: str | None = Field(None, min_length=1, description="The key that signs each request.")
+    secret: str | None = Field(
+        None,
+        min_length=1,
+        description="The key that signs each request.",
+        json_schema_extra={"writeOnly": True},
+    )
     headers: Headers | None = Field(None, description="Sent with each request.")
     timeout: Duration = Field(30.0, gt=0, description="For a whole request.")
     park_on: list[int] = Field(

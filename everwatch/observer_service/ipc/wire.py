@@ -44,6 +44,9 @@ class Begin(Message):
     partner: int | None = None
     # Copies with the same one are kept apart.
     family: int | None = None
+    # Of the stored secrets that it lists: the values, and why the others cannot be decrypted.
+    secrets: dict[str, str] | None = None
+    unreadable: dict[str, str] | None = None
 
 
 class Deal(Message):

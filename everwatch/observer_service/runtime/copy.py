@@ -51,11 +51,26 @@ _EVENTS: dict[type, str] = {Stalled: "stalled", Crashed: "crashed"}
 class Copy(Caller):
     """Runs a kind's function until it is cancelled, gives up or completes."""
 
-    __slots__ = ("children", "final", "offspring", "params", "phase", "task", "timer")
+    __slots__ = (
+        "access",
+        "children",
+        "credentials",
+        "final",
+        "offspring",
+        "params",
+        "phase",
+        "task",
+        "timer",
+    )
 
     def __init__(self, supervisor: SupervisorClient, kind: Kind, begin: Begin) -> None:
         spec = _split_spec(begin.spec)
         self.params = bytes(spec.pop("params", b"{}"))
+        self.credentials = secrets.written_out(self.params, kind.info)
+        self.access = secrets.NO_ACCESS
+        if listed := spec.pop("secrets", None):
+            names = msgspec.json.decode(listed)
+            self.access = secrets.Access(names, begin.secrets or None, begin.unreadable or None)
         run_options = kind.run_options
         if spec:
             options = {key: msgspec.json.decode(value) for key, value in spec.items()}
@@ -117,9 +132,11 @@ class Copy(Caller):
     def _attempt(self, *, announce: bool) -> None:
         context, params = Context(self), self.params
         try:
-            if b"${secret:" in params:
+            if b"${secret" in params:
                 given = numbers.load(params)
-                resolved = secrets.resolve(given, self.supervisor.secrets_dir, self.hide)
+                resolved = secrets.resolve(
+                    given, self.access, self.supervisor.secrets_dir, self.hide
+                )
                 params = numbers.encode(resolved)
             function, arguments = self.kind.function, self.kind.arguments(params)
             if self.kind.info.plain:

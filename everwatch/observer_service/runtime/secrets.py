@@ -1,34 +1,67 @@
 """Resolves `${secret:name}` in parameters, on the service and at each start."""
 
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from everwatch.common.model import credentials, numbers, references
+from everwatch.common.model.spec import KindInfo
 from everwatch.common.util.errors import EverwatchError
-from everwatch.common.util.masking import SECRET_NAME, SECRET_REFERENCE
+from everwatch.common.util.known_secrets import LONG, Secrets
+from everwatch.common.util.masking import SECRET_NAME
+from everwatch.observer_service.api.errors import Fatal
 
 
 class MissingSecret(EverwatchError):
     """Retried like any error, since the secret may be about to arrive."""
 
 
-def resolve(value: Any, folder: Path | None, hide: Callable[[str], None]) -> Any:
+class Access(NamedTuple):
+    """The secrets that one copy may read, and what its supervisor found stored for those."""
+
+    listed: Collection[str] = ()
+    stored: Mapping[str, str] | None = None
+    unreadable: Mapping[str, str] | None = None
+
+
+NO_ACCESS = Access()
+
+
+def resolve(value: Any, access: Access, folder: Path | None, hide: Callable[[str], None]) -> Any:
     """The JSON value with each reference replaced. A secret's own text is not searched again."""
 
-    def replace(match: re.Match[str]) -> str:
-        secret = _read(match[1], folder)
+    def read(name: str) -> str:
+        if name not in access.listed:
+            raise Fatal(references.unlisted(name))
+        if access.unreadable and name in access.unreadable:
+            raise MissingSecret(access.unreadable[name])
+        secret = (access.stored or {}).get(name) or _read(name, folder)
         hide(secret)
         return secret
 
-    if isinstance(value, str):
-        return SECRET_REFERENCE.sub(replace, value)
-    if isinstance(value, dict):
-        return {key: resolve(item, folder, hide) for key, item in value.items()}
-    if isinstance(value, list):
-        return [resolve(item, folder, hide) for item in value]
-    return value
+    return references.resolved(value, read)
+
+
+def written_out(params: bytes, kind: KindInfo) -> tuple[Secrets, ...]:
+    """The credentials in the parameters, which logs and errors lack for as long as this is kept.
+
+    They are not the copy's own secrets: a guess by name must not change its events or state.
+    """
+    if not kind.secret_schemas and not credentials.hinted(params.decode()):
+        return ()
+    found = credentials.find(numbers.load(params), kind.secret_schemas)
+    texts = (credentials.bare(str(value)) for _, value in found)
+    return tuple(_known(text) for text in texts if len(text) >= LONG)
+
+
+@lru_cache(256)
+def _known(text: str) -> Secrets:
+    """Many observers share one."""
+    known = Secrets()
+    known.add(text)
+    return known
 
 
 def _read(name: str, folder: Path | None) -> str:
@@ -41,6 +74,7 @@ def _read(name: str, folder: Path | None) -> str:
         secret = (folder / name).read_text(encoding="utf-8-sig").rstrip("\r\n")
     if secret is None:
         raise MissingSecret(
-            f"this service has no secret {name!r}: set {variable}, or add it to the secrets folder"
+            f"there is no secret {name!r}: store it with `everwatch secret set`, "
+            f"set {variable} on this service, or add it to the secrets folder"
         )
     return secret

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from everwatch.common.model import batches, numbers
+from everwatch.common.model import batches, numbers, references
 from everwatch.common.model.events import PARK_AFTER, Envelope
 from everwatch.common.model.items import check_items
 from everwatch.common.model.spec import Spec
@@ -95,6 +95,7 @@ class Standalone:
 
     def __init__(self, kind: Kind, name: str, spec: Spec, secrets_dir: Path | None) -> None:
         _check_names(kind, spec.params)
+        _list_secrets(spec)
         self.kind, self.name, self.spec, self.secrets_dir = kind, name, spec, secrets_dir
         self.status, self.reason = "created", ""
         self.epoch = self.failures = 0
@@ -217,6 +218,14 @@ def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
         for name in sorted(params.keys() - known.keys()):
             hint = nearest(name, known)
             raise EverwatchError(f"kind {kind.info.name!r} has no parameter {name!r}{hint}")
+
+
+def _list_secrets(spec: Spec) -> None:
+    """Without a list, the parameters are their author's own text, as a manifest's are."""
+    if spec.secrets is None:
+        spec.secrets = sorted(references.names(spec.params))
+    for path, fault in references.faults(spec.params, spec.secrets):
+        raise EverwatchError(f"{'.'.join(map(str, path))}: {fault}")
 
 
 @contextmanager

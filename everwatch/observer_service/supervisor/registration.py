@@ -14,6 +14,7 @@ from everwatch.common.postgres import inboxes
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import EverwatchError, Unavailable
+from everwatch.common.util.keyring import Keyring
 from everwatch.common.util.loops import persist
 
 SQL = statements(__file__)
@@ -69,6 +70,8 @@ async def _enter(
             SQL["register"], *who, capacity, list(kinds), settings.term, previous
         )
         if me is not None:
+            if key_ids := Keyring(settings.encryption_keys).ids:
+                await connection.execute(SQL["keys"], me, key_ids)
             infos = [info.model_dump_json() for info in kinds.values()]
             changed = await connection.fetch(SQL["kinds"], settings.pool, me, list(kinds), infos)
             if changed:

@@ -8,6 +8,9 @@ VALUES ($1, $1, $2, $3, $4, $5, $6, $7, coalesce(
 ON CONFLICT (live_name) DO NOTHING
 RETURNING id
 
+-- name: keys
+UPDATE everwatch.services SET key_ids = $2 WHERE id = $1
+
 -- name: holder
 SELECT renewals, host, pid FROM everwatch.services WHERE live_name = $1
 

@@ -89,7 +89,7 @@ async def overheard(fleet):
 async def test_a_planted_secret_is_nowhere(fleet, service):
     async with overheard(fleet) as heard:
         params = {"key": "${secret:key}"}
-        await fleet.client.create("leak", "leaky", params, retry={"initial": 0.05})
+        await fleet.client.create("leak", "leaky", params, secrets=["key"], retry={"initial": 0.05})
         observer = await shown(fleet, "leak", status="failed")
         await logged(fleet, "leak", "fatal: refused ***")
         await eventually(lambda: any(m.routing_key.endswith(".failed") for m in heard["events"]))
@@ -112,7 +112,7 @@ async def test_a_planted_secret_is_nowhere(fleet, service):
 
 async def test_reports_carry_no_secret(fleet, service):
     params = {"key": "${secret:key}", "tries": 1000}
-    await fleet.client.create("leak", "leaky", params, retry={"intervals": [0.2]})
+    await fleet.client.create("leak", "leaky", params, secrets=["key"], retry={"intervals": [0.2]})
     await shown(fleet, "leak", status="retrying")
     # With no manager, the next reports stay in their queue.
     await fleet.nodes[0].kill()

@@ -12,7 +12,7 @@ from yarl import URL
 from everwatch import Fatal, observer
 from everwatch.common.util import known_secrets, masking
 from everwatch.common.util.masking import hide, mask, mask_urls, storable
-from everwatch.observer_service.runtime.secrets import MissingSecret, resolve
+from everwatch.observer_service.runtime.secrets import Access, MissingSecret, resolve
 from everwatch.testing import Trial
 
 
@@ -45,7 +45,7 @@ def test_references_resolve_at_any_depth_and_only_once(tmp_path, monkeypatch):
     monkeypatch.setenv("EVERWATCH_SECRET_MY_KEY", "v\\1")
     given = {"a": ["Bearer ${secret:my-key}", 1], "b": {"c": "${secret:file}"}}
     expected = {"a": ["Bearer v\\1", 1], "b": {"c": "${secret:my-key}"}}
-    assert resolve(given, tmp_path, hide) == expected
+    assert resolve(given, Access(["my-key", "file"]), tmp_path, hide) == expected
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", "HOME", "", "..", "a b"])
@@ -53,7 +53,7 @@ def test_a_reference_reaches_nothing_else(tmp_path, name):
     (tmp_path / "secrets").mkdir()
     (tmp_path / "outside").write_text("private")
     with pytest.raises(MissingSecret):
-        resolve(f"${{secret:{name}}}", tmp_path / "secrets", hide)
+        resolve(f"${{secret:{name}}}", Access([name]), tmp_path / "secrets", hide)
 
 
 async def test_a_secret_that_arrives_late_is_picked_up(monkeypatch):

@@ -1,9 +1,17 @@
 """The calls of the HTTP API. Requests are matched in this order, so the busiest come first."""
 
-from everwatch.manager.http.routes import contents, events, manifests, observers, orders, services
+from everwatch.manager.http.routes import (
+    contents,
+    events,
+    manifests,
+    observers,
+    orders,
+    secrets,
+    services,
+)
 
 ROUTES = [
     route
-    for module in (observers, orders, manifests, contents, events, services)
+    for module in (observers, orders, manifests, contents, events, services, secrets)
     for route in module.routes.routes
 ]

@@ -10,14 +10,14 @@ from everwatch.common import api
 from everwatch.common.api import Page, Replay, StateEdit
 from everwatch.common.model import lifecycle
 from everwatch.common.model.events import MAX_STATE_BYTES, dump_changes
+from everwatch.common.model.references import strings
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection
 from everwatch.manager.core import Manager
 from everwatch.manager.http.calls import MAX_ID, TheManager, router
 from everwatch.manager.pacing import pieces
-from everwatch.manager.planning.drafts import MASKED, masked
-from everwatch.manager.planning.parameters import strings
+from everwatch.manager.planning.hiding import MASKED, masked
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import contents, lookup
 from everwatch.manager.store.queries import Pages

@@ -12,7 +12,8 @@ from everwatch.common.model.spec import MAX_ENTRIES, Strict, Text
 from everwatch.manager.http.calls import MAX_ID, MIB, BulkRoute, TheManager, router
 from everwatch.manager.operations import apply
 from everwatch.manager.pacing import packed, pieces
-from everwatch.manager.planning.drafts import Draft, entry_of
+from everwatch.manager.planning.drafts import Draft
+from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.problems import Refusal, decode
 from everwatch.manager.store import budgets, listing, rollouts, selectors
 
@@ -54,7 +55,9 @@ async def export(manager: TheManager, query: Annotated[ExportQuery, Query()]) ->
     await manager.catalog.refresh()
     observers, used = [], set()
     async for piece in pieces(found):
-        entries = [entry_of(Draft(*row)) for row in piece]
+        entries = [
+            entry_of(Draft(*row), manager.catalog.secret_schemas(row["kind"])) for row in piece
+        ]
         observers.append(packed(entries))
         for entry in entries:
             pool = entry.get("pool", "default")

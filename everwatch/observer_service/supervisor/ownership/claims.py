@@ -13,7 +13,9 @@ from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.settings import ServiceSettings
+from everwatch.common.util.keyring import Keyring
 from everwatch.observer_service.ipc.wire import Begin
+from everwatch.observer_service.supervisor.ownership import stored_secrets
 from everwatch.observer_service.supervisor.ownership.slots import Miss, Owned, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
 
@@ -38,6 +40,7 @@ class Ownership:
         self, settings: ServiceSettings, database: Database, me: int, kinds: Mapping[str, KindInfo]
     ) -> None:
         self._settings, self._database, self._me, self._kinds = settings, database, me, kinds
+        self._keyring = Keyring(settings.encryption_keys)
         budgets = {name: info.options.budget for name, info in kinds.items()}
         self._budgets = msgspec.json.encode(budgets).decode()
         self._solo_kinds = [k for k, info in kinds.items() if info.options.isolation == "process"]
@@ -81,6 +84,8 @@ class Ownership:
                 claims.won[id] = (begin, alone or self._isolated(kind, spec))
                 if has_state:
                     stateful.append(id)
+            begins = (begin for begin, _ in claims.won.values())
+            await stored_secrets.attach(connection, self._keyring, begins)
             if stateful:
                 claims.stateful = dict(map(tuple, await connection.fetch(SQL["sizes"], stateful)))
         return claims

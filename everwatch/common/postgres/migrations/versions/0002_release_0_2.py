@@ -1,7 +1,10 @@
 """The schema of release 0.2."""
 
+import json
+import re
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from alembic import op
 
@@ -60,6 +63,8 @@ def upgrade() -> None:
     )
     _orders()
     _events()
+    _list_secrets()
+    _secrets()
     _streams()
     op.add_column("services", _required("spare_runners", sa.Integer(), "0"), schema=SCHEMA)
 
@@ -84,6 +89,63 @@ def _orders() -> None:
         )
     op.create_index(
         "rollout_steps_observer", "rollout_steps", ["rollout", "observer"], schema=SCHEMA
+    )
+
+
+def _list_secrets() -> None:
+    """Observers and the steps of rollouts come to list the secrets that they use."""
+    connection = op.get_bind()
+    for table, column, key, rewrite in (
+        ("observers", "spec", "id", _listing),
+        ("rollout_steps", "before", "rollout, n", _listing_in_step),
+        ("rollout_steps", "after", "rollout, n", _listing_in_step),
+    ):
+        find = f"SELECT {column}::text AS old, {key} FROM {SCHEMA}.{table}"
+        found = connection.execute(
+            sa.text(f"{find} WHERE strpos({column}::text, :text) > 0"), {"text": "${secret:"}
+        )
+        if rows := [{**row, "new": rewrite(row["old"])} for row in found.mappings()]:
+            change = f"UPDATE {SCHEMA}.{table} SET {column} = CAST(CAST(:new AS text) AS json)"
+            where = f"({key}) = (:{key.replace(', ', ', :')})"
+            connection.execute(sa.text(f"{change} WHERE {where}"), rows)
+
+
+def _listing_in_step(entry: str) -> str:
+    fields = json.loads(entry)
+    return json.dumps(fields | {"spec": _listing(fields["spec"])}, ensure_ascii=False)
+
+
+def _listing(spec: str) -> str:
+    """Text by text, so that numbers keep their digits."""
+    names: set[str] = set()
+
+    def rewrite(match: re.Match[str]) -> str:
+        if match[1] is not None:
+            return match[0]  # References in keys are not resolved.
+        names.update(re.findall(r"\$\{secret:([\w-]+)\}", match[0]))
+        # A dollar before a reference would now escape it.
+        return re.sub(r"(?<!\$)(\$+)(?=\$\{secret:)", r"\1\1", match[0])
+
+    fields = msgspec.json.decode(spec, type=dict[str, msgspec.Raw])
+    params = bytes(fields["params"]).decode()
+    fields["params"] = msgspec.Raw(re.sub(r'"(?:[^"\\]++|\\.)*+"(\s*:)?', rewrite, params))
+    return msgspec.json.encode(fields | {"secrets": sorted(names)}).decode() if names else spec
+
+
+def _secrets() -> None:
+    op.create_table(
+        "secrets",
+        sa.Column("name", sa.Text(collation="C"), primary_key=True),
+        _required("key_id", sa.Text()),
+        _required("ciphertext", sa.LargeBinary()),
+        _required("changed_at", sa.DateTime(timezone=True), "now()"),
+        schema=SCHEMA,
+    )
+    op.add_column("services", _required("key_ids", sa.ARRAY(sa.Text()), "'{}'"), schema=SCHEMA)
+    op.execute(
+        "CREATE INDEX observers_secrets ON everwatch.observers"
+        " USING gin (((spec -> 'secrets')::jsonb))"
+        """ WHERE grave = 0 AND strpos(spec::text, '"secrets"') > 0"""
     )
 
 

@@ -1,0 +1,90 @@
+"""Which parameters are credentials: those named like one, and those that their kind declares."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from everwatch.common.model.references import Path
+from everwatch.common.util.masking import CREDENTIAL_NAME, SECRET_REFERENCE
+
+Schema = dict[str, Any]
+
+# In lower-case JSON. Without a match, only a declaration can make a parameter a credential.
+_HINT = re.compile(
+    r"(?:headers|env|secret|password|api[-_]?key|a(?:ccess|uth|pi)[-_]?token|bot[-_]?token"
+    r'|authorization)":'
+)
+_ANYWHERE = re.compile(
+    r".*(secret|password|api[-_]?key|(access|auth|api|bot)[-_]?token)|authorization", re.I | re.S
+)
+_HOLDER = re.compile(r".*headers|env", re.I | re.S)
+_HELD = re.compile(
+    rf".*(auth(?!or\b)|cookie|token|secret|session|api[-_]?key).*|{CREDENTIAL_NAME}", re.I | re.S
+)
+_SCHEME = re.compile(r"\A(bearer|basic|token|bot|api-?key) +", re.I)
+
+
+def hinted(json: str) -> bool:
+    return _HINT.search(json.lower()) is not None
+
+
+def declares(schema: Any) -> bool:
+    """Whether a kind's schema has a secret field at any depth."""
+    if isinstance(schema, dict):
+        return _is_secret(schema) or any(map(declares, schema.values()))
+    return isinstance(schema, list) and any(map(declares, schema))
+
+
+def _is_secret(node: Schema) -> bool:
+    return node.get("writeOnly") is True or node.get("format") == "password"
+
+
+def bare(text: str) -> str:
+    """Without a scheme such as `Bearer`."""
+    return _SCHEME.sub("", text)
+
+
+def find(params: Any, schemas: Sequence[Schema]) -> Iterator[tuple[Path, Any]]:
+    """Each credential that is written out, with its place. A mere reference is none."""
+    for path, value in _find(params, (), [(schema, schema) for schema in schemas], secret=False):
+        if not isinstance(value, str) or SECRET_REFERENCE.sub("", bare(value)).strip(" :"):
+            yield path, value
+
+
+def _find(
+    value: Any, path: Path, nodes: list[tuple[Any, Schema]], *, secret: bool
+) -> Iterator[tuple[Path, Any]]:
+    nodes = [(each, root) for node, root in nodes for each in _alternatives(node, root, set())]
+    secret = secret or any(_is_secret(node) for node, _ in nodes)
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            inner = [(child, root) for node, root in nodes for child in _children(node, key)]
+            yield from _find(item, (*path, key), inner, secret=secret)
+    elif isinstance(value, str):
+        if secret or _named(path):
+            yield path, value
+    elif secret and value is not None and not isinstance(value, bool):
+        yield path, value
+
+
+def _named(path: Path) -> bool:
+    holder, name = ["", "", *(part for part in path if isinstance(part, str))][-2:]
+    return bool(_ANYWHERE.fullmatch(name) or (_HOLDER.fullmatch(holder) and _HELD.fullmatch(name)))
+
+
+def _alternatives(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
+    """Every schema that may describe the same value."""
+    if isinstance(node, dict) and id(node) not in seen:
+        seen.add(id(node))
+        yield node
+        target = root.get("$defs", {}).get(node.get("$ref", "").rpartition("/")[2])
+        for other in (target, *(n for k in ("anyOf", "oneOf", "allOf") for n in node.get(k, ()))):
+            yield from _alternatives(other, root, seen)
+
+
+def _children(node: Schema, key: str | int) -> list[Any]:
+    if isinstance(key, int):
+        return node.get("prefixItems", [])[key : key + 1] or [node.get("items")]
+    if key in node.get("properties", ()):
+        return [node["properties"][key]]
+    return [node.get("additionalProperties"), *node.get("patternProperties", {}).values()]

@@ -1,0 +1,99 @@
+"""Credentials leave the manager as `***`, and a manifest that still says so keeps them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from everwatch.common.model import credentials, references
+from everwatch.common.model.credentials import Schema
+from everwatch.common.model.references import Path, strings
+from everwatch.common.util.masking import CREDENTIAL_NAME, MASK, mask_urls
+from everwatch.manager.planning.drafts import Draft, dump, load
+
+MASKED = re.compile(
+    rf"://[^\s/?#]*:\*\*\*@|[?&](?:{CREDENTIAL_NAME})=\*\*\*(?![^\s&#])", re.IGNORECASE
+)
+_MAY_HOLD_PASSWORD = re.compile("[@=]")
+_TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
+_ADDRESS = re.compile(
+    r"host|url|uri\b|server|proxy|endpoint|addr|domain|broker|dsn|\b(port|api|command)\b", re.I
+)
+_NOT_STORED = "*** stands for a hidden password or key, and none is stored here; write it in full"
+_MOVED = "*** stands for a hidden password or key, and an address has changed; write it in full"
+
+
+def masked(json: str) -> str:
+    """JSON without the passwords and keys in URLs."""
+    if "://" in json and _MAY_HOLD_PASSWORD.search(json):
+        # Text by text, so that numbers keep their digits and no nesting is too deep.
+        return _TEXT.sub(_masked_text, json)
+    return json
+
+
+def _masked_text(match: re.Match[str]) -> str:
+    is_key = match[1] is not None
+    return match[0] if is_key or "://" not in match[0] else dump(mask_urls(load(match[0])))
+
+
+def masked_spec(spec: str, schemas: Sequence[Schema]) -> str:
+    """A spec without any credential. `schemas` are those of its kind that declare some."""
+    if schemas or credentials.hinted(spec):
+        value = load(spec)
+        for path, _ in list(credentials.find(value["params"], schemas)):
+            _put(value["params"], path, MASK)
+        spec = dump(value)
+    return masked(spec)
+
+
+def entry_of(draft: Draft, schemas: Sequence[Schema]) -> dict[str, Any]:
+    """The manifest entry, fit for a reply."""
+    entry: dict[str, Any] = {"name": draft.name, "kind": draft.kind}
+    if draft.pool != "default":
+        entry["pool"] = draft.pool
+    entry |= load(masked_spec(draft.spec, schemas))
+    if draft.labels != "{}":
+        entry["labels"] = load(draft.labels)
+    return entry
+
+
+def _put(holder: Any, path: Path, value: Any) -> None:
+    for part in path[:-1]:
+        holder = holder[part]
+    holder[path[-1]] = value
+
+
+def unmask(
+    spec: str, stored: str | None, schemas: Sequence[Schema]
+) -> tuple[str, list[tuple[Path, str]]]:
+    """The spec with the stored credentials in place of `***`, and the faults that remain.
+
+    Nobody can send a stored credential to another host: a URL gets its own back only if it is
+    otherwise unchanged, and a parameter only if no address among the parameters has changed.
+    """
+    if MASK not in spec:
+        return spec, []
+    value, faults = load(spec), []
+    params, before = value["params"], load(stored)["params"] if stored else {}
+    whole = [path for path, text in credentials.find(params, schemas) if text == MASK]
+    earlier, hidden = dict(strings(before)), dict(credentials.find(before, schemas))
+    for path, text in list(strings(params)):
+        if path in earlier and mask_urls(earlier[path]) == text:
+            _put(params, path, earlier[path])
+        elif MASKED.search(text):
+            faults.append((path, _NOT_STORED))
+    for path in hidden.keys() & whole:
+        _put(params, path, hidden[path])
+    moved = _addresses(params) != _addresses(before)
+    for path in whole:
+        if path not in hidden or moved:
+            faults.append((path, _MOVED if path in hidden else _NOT_STORED))
+    return dump(value), [*faults, *references.faults(params, value.get("secrets"))]
+
+
+def _addresses(value: Any, path: Path = ()) -> dict[Path, Any]:
+    """The values that may say where a credential goes."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {p: v for key, item in items for p, v in _addresses(item, (*path, key)).items()}
+    named = _ADDRESS.search(" ".join(map(str, path)))
+    return {path: value} if named or (isinstance(value, str) and "://" in value) else {}
