@@ -12,7 +12,18 @@ from benchmarks.rig import Rig
 from benchmarks.systems import SYSTEMS
 
 AUTHORING = ("commits", "emit", "http", "sockets", "inbox", "flows", "deploy")
-NAMES = ("peers", "scale", "outage", "reads", *AUTHORING, "pages", "file", "functions", "fleet")
+NAMES = (
+    "peers",
+    "scale",
+    "million",
+    "outage",
+    "reads",
+    *AUTHORING,
+    "pages",
+    "file",
+    "functions",
+    "fleet",
+)
 GROUPS = {"authoring": AUTHORING, "all": NAMES}
 
 

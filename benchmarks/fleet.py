@@ -46,7 +46,6 @@ async def grow(site, table, size):
         while (running := len(site.workers)) < count:
             batch = range(running, min(count, running + BOOTING_AT_ONCE))
             await site.start(2 * OBSERVERS_A_SERVICE, [f"s{number}" for number in batch])
-        await site.mature()
         loads[count] = await _load(site)
         for row, value in loads[count].items():
             table.add(row, f"With {count}", value)

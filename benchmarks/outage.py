@@ -24,7 +24,6 @@ async def run(rig):
 
 async def ordeal(site, table, size):
     await site.start(size)
-    await site.mature()
     for core in os.sched_getaffinity(0):
         site.spawn(f"busy{core}", [sys.executable, "-c", "while True: pass"])
     numbers, reports = range(size), site.reports

@@ -34,7 +34,6 @@ class Site(Fleet):
         self.reports = Reports(folder / "reports")
         self.workers = {}
         self.helpers = {}
-        self._joined = 0.0
 
     async def start(self, capacity, names=("a", "b"), kinds="everwatch_kinds"):
         """A manager, unless there is one, and services of one runner each."""
@@ -50,7 +49,6 @@ class Site(Fleet):
             )
         for name in names:
             await self.ready(self.workers[name])
-        self.reconnected()
 
     def spawn(self, name, command, **variables):
         """Start any other program, which ends with this site."""
@@ -84,15 +82,8 @@ class Site(Fleet):
 
         # Everwatch puts off its lifecycle events while it is busy, so a lull is not yet the end.
         if "manager" in self.helpers:
-            await eventually(announced, 120, interval=0.25)
+            await eventually(announced, max(most, 120), interval=0.25)
         await usage.settle(self.groups(), most)
-
-    def reconnected(self):
-        self._joined = monotonic()
-
-    async def mature(self):
-        """Wait out the term for which a new broker connection may bury nobody."""
-        await asyncio.sleep(self._joined + TERM + 0.5 - monotonic())
 
     async def shows(self, status, count, timeout=120):
         """Wait until the API gives this many observers this status."""
@@ -103,13 +94,13 @@ class Site(Fleet):
 
         await eventually(there, timeout, interval=max(0.02, count / 400_000))
 
-    async def kill_busiest(self):
+    async def kill_busiest(self, timeout=120):
         """`kill -9` the worker that runs most. Gives its share, and the seconds until it runs."""
         name, share = self.reports.busiest()
         family = self.workers.pop(name).family()
         began = monotonic()
         send(family, signal.SIGKILL)
-        return len(share), await self.reports.started(share, began)
+        return len(share), await self.reports.started(share, began, timeout)
 
 
 def names(numbers):

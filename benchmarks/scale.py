@@ -36,7 +36,6 @@ async def life(site, table, size):
     note("Memory of the manager (MiB)", usage.memory([site.helpers["manager"]]) / usage.MIB)
     await _idle(site, note)
     await _restart_broker(site, note, size)
-    await site.mature()
     await site.settle(60)
     share, seconds = await site.kill_busiest()
     note("Failover after `kill -9` (s)", seconds)
@@ -72,4 +71,3 @@ async def _restart_broker(site, note, size):
     note("Recovery from a broker restart (s)", monotonic() - back)
     note("… after the broker was away for (s)", back - began)
     note("… observers restarted", site.reports.repeats())
-    site.reconnected()
