@@ -7,8 +7,8 @@ import pytest
 from everwatch import Context
 
 EXPORTS = {
-    "everwatch": "Client Context Event EverwatchError Fatal Fenced Refused RetryAfter Unfinished "
-    "Unreachable literal observer retry",
+    "everwatch": "Client Context Event EverwatchError Fatal Fenced PlainContext Refused "
+    "RetryAfter Unfinished Unreachable literal observer retry",
     "everwatch.flows": "BACK TIMEOUT Change Entry Flow Flows Machine On Position Refusal Step saga",
     "everwatch.testing": "Trial connect",
 }
