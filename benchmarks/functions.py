@@ -16,10 +16,9 @@ async def functions(site, table, count):
     await one_service(site, count)
     await site.settle()
     empty = usage.memory(site.workers.values())
-    numbers, meter = range(count), usage.Meter(site.groups())
+    numbers = range(count)
     seconds = await site.run_all(numbers, "blocking")
     table.add("Until all run (s)", "Everwatch", seconds)
-    table.add("Worker's processor time (s)", "Everwatch", meter.seconds()["workers"])
     await site.settle()
     added = usage.memory(site.workers.values()) - empty
     table.add("Memory of each (MiB)", "Everwatch", added / count / usage.MIB)
