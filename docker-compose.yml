@@ -13,6 +13,7 @@ x-everwatch: &everwatch
 x-servers: &servers
   EVERWATCH_DATABASE_URL: postgresql://everwatch:${POSTGRES_PASSWORD:?set it in .env}@postgres/everwatch
   EVERWATCH_BROKER_URL: amqp://everwatch:${RABBITMQ_PASSWORD:?set it in .env}@rabbitmq/
+  EVERWATCH_ENCRYPTION_KEYS: ${EVERWATCH_ENCRYPTION_KEYS:-}
 
 services:
   postgres:

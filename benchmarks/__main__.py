@@ -22,6 +22,7 @@ NAMES = (
     "pages",
     "file",
     "functions",
+    "secrets",
     "fleet",
 )
 GROUPS = {"authoring": AUTHORING, "all": NAMES}

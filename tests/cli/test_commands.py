@@ -205,12 +205,20 @@ async def test_apply_diff_and_prune(fleet, cli):
 
 async def test_export_round_trips(fleet, cli):
     options = {"retry": {"intervals": ["1s", 2]}, "subscribes": ["a.*"], "budget": "slow"}
-    notes = ["007", "=1+1", "", "wss://me:hunter2@feed.invalid/", "${secret:key}", "a\r\nb"]
+    notes = [
+        "007",
+        "=1+1$${secret:text}",
+        "",
+        "wss://me:hunter2@feed.invalid/",
+        "${secret:key}",
+        "a\r\nb",
+    ]
     entries = [
         {"name": f"{n:03}", "kind": "ticker", "params": {"note": note}, "labels": {"A.b": "1.10"}}
         for n, note in enumerate(notes)
     ]
     entries[0] |= options
+    entries[4]["secrets"] = ["key"]
     await fleet.client.apply(entries, budgets={"slow": {"rate": "10/s"}})
     for form in ("yaml", "json", "csv"):
         file = fleet.folder / f"out.{form}"

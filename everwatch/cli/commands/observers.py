@@ -72,7 +72,7 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
 
     times = {"created": one.created_at, "changed": one.changed_at, "last data": one.last_data_at}
     first = "name", "kind", "status", "reason", "service", "pool", "epoch", "attempt"
-    options = {"retry", "stall_after", "budget", "isolation", "subscribes", "active"}
+    options = {"retry", "stall_after", "budget", "isolation", "subscribes", "secrets", "active"}
     fields = {field: getattr(one, field) for field in first}
     fields |= {title: at and f"{clock(at)} ({age(at)} ago)" for title, at in times.items()}
     fields |= {"labels": one.labels, "params": one.params}

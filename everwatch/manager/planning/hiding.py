@@ -16,7 +16,8 @@ MASKED = re.compile(
 _MAY_HOLD_PASSWORD = re.compile("[@=]")
 _TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
 _ADDRESS = re.compile(
-    r"host|url|uri\b|server|proxy|endpoint|addr|domain|broker|dsn|\b(port|api|command)\b", re.I
+    r"host|url|uri\b|server|proxy|endpoint|addr|domain|broker|dsn|\b(port|api|command)(?![\w-])",
+    re.I,
 )
 _NOT_STORED = "*** stands for a hidden password or key, and none is stored here; write it in full"
 _MOVED = "*** stands for a hidden password or key, and an address has changed; write it in full"
