@@ -43,6 +43,7 @@ async def test_the_migration_refuses_while_any_released_process_lives(fleet):
         assert await fleet.sql("SELECT FROM alembic_version WHERE version_num = '0001'")
 
     # Each is cut off from one server, so that only the other knows of it.
+    await eventually(lambda: fleet.sql("SELECT FROM services WHERE on_broker"))
     service.database.cut()
     manager.broker.cut()
     await refused("a manager or service, service a")

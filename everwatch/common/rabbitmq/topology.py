@@ -22,6 +22,7 @@ _CAPPED = _QUORUM | {"x-max-length": 100_000, "x-max-length-bytes": 256 * 2**20}
 _IN_ORDER: dict[str, Any] = {"x-single-active-consumer": True}
 # So that the queues of a database that was dropped do not stay for ever.
 _EXPIRING: dict[str, Any] = {"x-expires": 30 * 86400 * 1000}
+_HERE = "client-local"
 _HOUR_MS = 3600 * 1000
 _TEN_YEARS_MS = 10 * 365 * 24 * _HOUR_MS
 
@@ -108,8 +109,7 @@ async def declare_common(connection: Connection, names: Names) -> None:
 async def declare_capped(
     connection: Connection, queue: str, more: dict[str, Any] | None = None
 ) -> None:
-    # The overflow is named, so that no policy can make it refuse.
-    await _declare(connection, queue, _CAPPED | {"x-overflow": "drop-head"} | (more or {}))
+    await _declare(connection, queue, _CAPPED | (more or {}))
 
 
 async def declare_start(connection: Connection, names: Names, pool: str) -> None:
@@ -163,8 +163,12 @@ async def declare_witness(connection: Connection, name: str, term: float) -> Non
 
     It is durable so that it outlasts its connection, for as long as that is of any use.
     """
-    local = dict.fromkeys(("x-queue-leader-locator", "x-queue-master-locator"), "client-local")
-    await _declare_held(connection, name, _CLASSIC | local | {"x-expires": round(2000 * term)})
+    arguments = _CLASSIC | {"x-expires": round(2000 * term)}
+    try:
+        await _declare_held(connection, name, arguments | {"x-queue-leader-locator": _HERE})
+    except ChannelPreconditionFailed:
+        # Its name before 4.0.
+        await _declare_held(connection, name, arguments | {"x-queue-master-locator": _HERE})
 
 
 async def _declare_held(connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
