@@ -8,7 +8,7 @@ from everwatch import Context
 
 EXPORTS = {
     "everwatch": "Client Context Event EverwatchError Fatal Fenced PlainContext Refused "
-    "RetryAfter Unfinished Unreachable literal observer retry",
+    "RetryAfter Unfinished Unreachable exact literal observer retry",
     "everwatch.flows": "BACK TIMEOUT Change Entry Flow Flows Machine On Position Refusal Step saga",
     "everwatch.testing": "Trial connect",
 }
@@ -22,5 +22,6 @@ def test_a_module_exports_exactly_these(name):
 
 
 def test_a_context_offers_exactly_these():
-    offered = "acquire attempt beat budget commit emit epoch hide inbox log mask name shared state"
+    offered = "acquire attempt beat budget commit emit emit_many epoch hide "
+    offered += "inbox item_changes items log mask name shared state warming_up"
     assert [name for name in dir(Context) if not name.startswith("_")] == offered.split()
