@@ -76,7 +76,7 @@ def test_the_manifests_are_valid_and_every_parameter_is_described():
     builtin.register([ROOT], ["*"])
     for block in blocks("kinds", "yaml") + blocks("observers", "yaml"):
         for entry in map(Entry.model_validate, Manifest(**yaml.safe_load(block)).observers):
-            [params] = registry[entry.kind].arguments(json.dumps(entry.params))
+            [params] = registry[entry.kind].parameters.arguments(json.dumps(entry.params).encode())
             assert [name for name in dict(params) if f"`{name}`" not in page("kinds")] == []
 
 

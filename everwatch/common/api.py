@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from everwatch.common.model.lifecycle import Status, Verb
 from everwatch.common.model.spec import (
@@ -90,6 +91,8 @@ class Observer(Options):
 class ObserverDetail(Observer):
     """One observer, with what is too large or costly for a list."""
 
+    state_version: int = Field(1, description="The version of its kind that wrote its state.")
+    back_to: int | None = Field(None, description="A lower version that may have that state.")
     error: str | None
     backlog: int
     parked: int
@@ -138,6 +141,7 @@ class Service(Reply):
 
 
 class Kind(KindInfo):
+    rules: SkipJsonSchema[dict[str, Any] | None] = Field(None, exclude=True)
     pool: str
     services: int = Field(description="How many live services offer it.")
 
@@ -232,6 +236,10 @@ class Selection(Strict):
 
 class Order(Selection):
     verb: Verb
+
+
+class Downgrade(Selection):
+    to: int = Field(ge=1, lt=2**31, description="The lowest version that may have their state.")
 
 
 class Ordered(Reply):

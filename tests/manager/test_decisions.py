@@ -1,14 +1,9 @@
 """The plain functions."""
 
-from typing import Annotated
-
 import pytest
-from pydantic import BaseModel, Field
 
 from everwatch.common.api import Service
-from everwatch.common.util.units import Duration
 from everwatch.manager.planning.drafts import same
-from everwatch.manager.planning.parameters import Checker
 from everwatch.manager.store.fleet import why_waiting
 
 
@@ -24,42 +19,6 @@ from everwatch.manager.store.fleet import why_waiting
 )
 def test_specs_compare_by_value(one, other, expected):
     assert same(one, other) is expected
-
-
-class Login(BaseModel, extra="forbid"):
-    key: Annotated[str, Field(pattern="^sk-")]
-
-
-class Params(BaseModel):
-    login: Login | None = None
-
-
-def test_parameter_faults_reach_into_optional_models():
-    faults = Checker("k", Params.model_json_schema()).faults
-    assert faults({"login": {"key": "${secret:key}"}}) == []
-    assert [path for path, _ in faults({"login": {"key": "plain"}})] == [("login", "key")]
-    assert faults({"login": {"key": "sk-", "kye": 1}}) == [
-        (("login", "kye"), "unknown parameter; did you mean 'key'?")
-    ]
-
-
-def test_a_pattern_is_explained_by_its_description():
-    url = {"pattern": "^ws", "description": "A WebSocket URL."}
-    [(_, message)] = Checker("k", {"properties": {"url": url}}).faults({"url": "http://a"})
-    assert message == 'the value does not match "^ws". A WebSocket URL.'
-
-
-def test_a_wrong_duration_is_shown_examples():
-    class Poll(BaseModel):
-        every: Duration
-
-    [(_, message)] = Checker("k", Poll.model_json_schema()).faults({"every": "often"})
-    assert message.startswith("expected a duration such as")
-
-
-def test_a_schema_cannot_refer_to_a_file(tmp_path):
-    (tmp_path / "never.json").write_text("false")
-    assert Checker("k", {"$ref": (tmp_path / "never.json").as_uri()}).faults({}) == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from everwatch.common.fleet.inbox_router import binding_keys
 from everwatch.common.model import placement, topics
+from everwatch.common.model.offers import Need, Offer
 from everwatch.common.model.placement import Member
+from everwatch.common.model.spec import KindInfo
 from everwatch.observer_service.supervisor.ownership.start_queue import (
     MAX_PREFETCH,
     must_resubscribe,
@@ -15,6 +17,8 @@ from everwatch.observer_service.supervisor.ownership.start_queue import (
 from everwatch.observer_service.supervisor.requests.rate_window import TRANSIT, Window
 
 VALID_FOR = 0.1
+
+OFFER = Offer(KindInfo(name="k", description="", params_schema={}, finite=True, options={}))
 
 
 @given(st.integers(1, 200), st.sampled_from([0.5, 1.0, 60.0]), st.randoms(use_true_random=False))
@@ -41,11 +45,12 @@ def test_a_budget_gives_most_of_its_rate():
 @given(st.lists(st.tuples(st.integers(1, 40), st.floats(0, 1)), min_size=1, max_size=6))
 def test_a_rebalance_evens_the_load_and_a_second_moves_nothing(shapes):
     members = [
-        Member(n, "", "p", ["k"], size, int(size * full)) for n, (size, full) in enumerate(shapes)
+        Member(n, "", "p", {"k": OFFER}, size, int(size * full))
+        for n, (size, full) in enumerate(shapes)
     ]
 
     def plan():
-        placed = [(0, "k", member.id) for member in members for _ in range(member.load)]
+        placed = [(0, Need("k"), member.id) for member in members for _ in range(member.load)]
         return placement.rebalance(members, placed)
 
     moves = plan()

@@ -63,11 +63,11 @@ class Slots(RuleBasedStateMachine):
         assert self.slot.reports == 0
 
     @during("claiming")
-    @rule(owner=st.sampled_from(["stale", None, ME, LIVE, BURIED]), kind=st.sampled_from("kx"),
+    @rule(owner=st.sampled_from(["stale", None, ME, LIVE, BURIED]), fits=st.booleans(),
           patient=st.booleans())  # fmt: skip
-    def the_claim_misses(self, owner, kind, patient):
-        row = None if owner == "stale" else Miss(owner, self.epoch, kind)
-        slots.miss(self.slot, row, ME, {"k"}, {BURIED}, patient=patient)
+    def the_claim_misses(self, owner, fits, patient):
+        row = None if owner == "stale" else Miss(owner, self.epoch, fits)
+        slots.miss(self.slot, row, ME, {BURIED}, patient=patient)
         self.owned = owner == ME
         assert (self.slot.phase == "releasing") == self.owned
         if row and not self.owned and self.slot.delivery:
@@ -75,7 +75,7 @@ class Slots(RuleBasedStateMachine):
             assert (self.slot.phase == "parked") == (owner == LIVE)
         if self.slot.phase == "claiming":
             assert patient
-            assert owner == BURIED or kind == "k"
+            assert owner == BURIED or fits
 
     @during("parked")
     @rule(buried=st.booleans())

@@ -6,7 +6,7 @@ import random
 from everwatch.common.model import lifecycle, placement
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.placement import Member
-from everwatch.common.postgres import observers
+from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import LONG, Connection, Database, statements
 from everwatch.common.util.loops import chunks
 
@@ -46,7 +46,10 @@ async def members(database: Database, pool: str) -> list[Member]:
 
 
 async def _members(connection: Connection, pool: str) -> list[Member]:
-    return [Member(*row) for row in await connection.fetch(SQL["members"], pool)]
+    return [
+        Member(id, name, pool, await offers.of(connection, id, code), *rest)
+        for id, name, _, code, *rest in await connection.fetch(SQL["members"], pool)
+    ]
 
 
 async def oldest(database: Database) -> int | None:
@@ -72,12 +75,12 @@ async def _free(
     dispatch, rng = Dispatch(), random.Random()
     died_at, now = (await connection.fetch(SQL["times"], service))[0]
     owned = await observers.lock(connection, "owner = $1", service)
-    kinds = dict(map(tuple, await connection.fetch(SQL["kinds"], service))) if heirs else {}
+    needs = await offers.needs(connection, [row.id for row in owned], heirs) if heirs else {}
     for chunk in chunks(owned, observers.CHUNK):
         changes = [(row, lifecycle.bury(row, died_at, now, term, rng)) for row in chunk]
         for row in () if heirs is None else chunk:
             row.ticket = None
             if heirs and row.status == "created" and row.pool == heirs[0].pool:
-                row.target = placement.assign(heirs, kinds[row.id])
+                row.target = placement.assign(heirs, needs[row.id])
         dispatch.tickets += (await observers.store(connection, changes)).tickets
     return len(owned), dispatch

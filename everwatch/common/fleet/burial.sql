@@ -6,9 +6,6 @@ SET live_name = NULL, status = $4, ended_at = now(), ready = false, busy = false
 WHERE id = $1 AND live_name = coalesce($3, live_name) AND renewals = coalesce($2, renewals)
 RETURNING name, pool
 
--- name: kinds
-SELECT id, kind FROM everwatch.observers WHERE owner = $1
-
 -- name: oldest
 SELECT min(id) FROM everwatch.services WHERE live_name IS NOT NULL
 
@@ -31,7 +28,7 @@ SELECT id FROM owners WHERE id IS NOT NULL AND NOT EXISTS (
 
 -- name: members
 -- The services of a pool that take work, each with the load that it has or is about to have.
-SELECT id, name, pool, kinds, capacity,
+SELECT id, name, pool, code, capacity,
     (SELECT count(*) FROM everwatch.observers WHERE owner = s.id AND target IS NULL)
     + (SELECT count(*) FROM everwatch.observers WHERE target = s.id) AS load
 FROM everwatch.services s

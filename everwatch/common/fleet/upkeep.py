@@ -4,6 +4,7 @@ Each repair waits until two rounds in a row have seen the same fault, so that it
 with messages that are merely on their way. A repair that was not needed is still harmless.
 """
 
+import time
 import uuid
 from typing import NoReturn
 
@@ -14,7 +15,7 @@ from everwatch.common.fleet.start_queues import StartQueues
 from everwatch.common.fleet.watcher import Watcher
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
-from everwatch.common.postgres import observers, replan, succession
+from everwatch.common.postgres import observers, offers, replan, succession
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.rabbitmq.publisher import Publisher
@@ -45,6 +46,8 @@ class Upkeep:
         # What the last round saw.
         self._unqueued: dict[str, set[tuple[int, int]]] = {}
         self._stale: set[str] = set()
+        # By pool: until when nothing is placed.
+        self._resting: dict[str, float] = {}
 
     async def run(self) -> NoReturn:
         try:
@@ -108,13 +111,18 @@ class Upkeep:
         self._publisher.dispatch(Dispatch([Ticket(*each, pool) for each in sorted(tickets)]))
 
     async def _place(self, pool: str) -> None:
-        """Direct the observers that a service had to turn down to one that has their kind."""
+        """Direct the observers that a service had to turn down to one that can run them."""
+        if (began := time.monotonic()) < self._resting.get(pool, 0):
+            return
         able = await burial.members(self._database, pool)
-        kinds = list({kind for member in able for kind in member.kinds if member.takes(kind)})
+        found = await self._database.fetch(SQL["ticketless"], pool, placement.kinds_with_room(able))
         directed = []
-        for id, kind in await self._database.fetch(SQL["ticketless"], pool, kinds):
-            if target := placement.assign(able, kind):
+        for id, need in (await offers.needs(self._database, [id for (id,) in found], able)).items():
+            if target := placement.assign(able, need):
                 directed.append((id, new_ticket(), target))
+        if len(found) - len(directed) > CHUNK // 10:
+            # Judging many that wait for other code must not take much of our time.
+            self._resting[pool] = began + 10 * (time.monotonic() - began)
         for chunk in chunks(sorted(directed), CHUNK):
             issued = await self._database.fetch(observers.SQL["issue"], *columns(chunk, 3))
             self._publisher.dispatch(Dispatch([Ticket(*row) for row in issued]))

@@ -33,6 +33,6 @@ SELECT id, ticket FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NOT NULL
 
 -- name: ticketless
-SELECT id, kind FROM everwatch.observers
+SELECT id FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND kind = ANY($2)
   AND follows IS NULL

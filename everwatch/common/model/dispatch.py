@@ -27,6 +27,8 @@ class Dispatch:
     wakes: dict[int, set[int]] = field(default_factory=dict)
     # Services should read their own rows now.
     renew: bool = False
+    # Services that should read their questions.
+    ask: list[int] = field(default_factory=list)
 
 
 def new_ticket() -> int:

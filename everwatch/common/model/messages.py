@@ -28,6 +28,8 @@ class Signal(Struct, omit_defaults=True):
     wake: list[Id] = []
     # Look at your own row now, rather than at the next renewal.
     renew: bool = False
+    # Services for which there are questions. A manager goes on without an answer that is late.
+    ask: list[Id] = []
 
 
 class Report(Struct, array_like=True, gc=False):

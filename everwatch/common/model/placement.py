@@ -2,8 +2,10 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+from everwatch.common.model.offers import Need, Offer
 
 
 @dataclass
@@ -13,35 +15,42 @@ class Member:
     id: int
     name: str
     pool: str
-    kinds: Sequence[str]
+    kinds: Mapping[str, Offer]
     capacity: int
     load: int
 
-    def takes(self, kind: str) -> bool:
-        return self.load < self.capacity and kind in self.kinds
+    def can_run(self, need: Need) -> bool:
+        return need.kind in self.kinds and self.kinds[need.kind].lacks(need, self.id) is None
+
+    def takes(self, need: Need) -> bool:
+        return self.load < self.capacity and self.can_run(need)
 
 
-def emptiest(members: Iterable[Member], kind: str) -> Member | None:
-    """The member that is least full with one more of this kind, if any has room."""
-    able = (member for member in members if member.takes(kind))
+def kinds_with_room(members: Iterable[Member]) -> list[str]:
+    return list({kind for m in members if m.load < m.capacity for kind in m.kinds})
+
+
+def emptiest(members: Iterable[Member], need: Need) -> Member | None:
+    """The member that is least full with this one more, if any takes it."""
+    able = (member for member in members if member.takes(need))
     return min(able, key=lambda member: (member.load + 1) / member.capacity, default=None)
 
 
-def assign(members: Iterable[Member], kind: str) -> int | None:
+def assign(members: Iterable[Member], need: Need) -> int | None:
     """Count one more on the emptiest member, and return its id."""
-    if (member := emptiest(members, kind)) is None:
+    if (member := emptiest(members, need)) is None:
         return None
     member.load += 1
     return member.id
 
 
-def successor(members: Sequence[Member], kind: str, share: int) -> Member | None:
+def successor(members: Sequence[Member], need: Need, share: int) -> Member | None:
     """Where an observer of a leaving service goes: to the newest member below `share`.
 
     In a rolling deploy the older members are about to leave too, and would move it again.
     """
-    able = (member for member in members if member.takes(kind) and member.load < share)
-    return max(able, key=lambda member: member.id, default=None) or emptiest(members, kind)
+    able = (member for member in members if member.takes(need) and member.load < share)
+    return max(able, key=lambda member: member.id, default=None) or emptiest(members, need)
 
 
 def even_loads(members: Sequence[Member]) -> dict[int, int]:
@@ -57,16 +66,16 @@ def even_loads(members: Sequence[Member]) -> dict[int, int]:
 
 
 def rebalance(
-    members: Sequence[Member], placed: Iterable[tuple[int, str, int]]
+    members: Sequence[Member], placed: Iterable[tuple[int, Need, int]]
 ) -> list[tuple[int, int, int]]:
-    """The fewest (observer, from, to) that even one pool's load, given (observer, kind, owner)."""
+    """The fewest (observer, from, to) that even one pool's load, given (observer, need, owner)."""
     shares = even_loads(members)
     excess = Counter({member.id: member.load - shares[member.id] for member in members})
     short = [member for member in members if excess[member.id] < 0]
     moves = []
-    for observer, kind, owner in placed:
+    for observer, need, owner in placed:
         if excess[owner] > 0:
-            target = next((m for m in short if excess[m.id] < 0 and kind in m.kinds), None)
+            target = next((m for m in short if excess[m.id] < 0 and m.can_run(need)), None)
             if target is not None:
                 excess[owner] -= 1
                 excess[target.id] += 1

@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from everwatch.common.model import credentials, hours
 from everwatch.common.model.numbers import Number
@@ -152,6 +152,17 @@ class KindInfo(BaseModel):
     # A plain `def`, which always has a process of its own.
     plain: bool = False
     options: Options
+    # Of its state.
+    version: int = 1
+    # See `rules`. Release 0.1 recorded none.
+    rules: dict[str, Any] | None = None
+    # The fields of an entry that its release of Everwatch knows.
+    fields: list[str] = Field(default_factory=lambda: sorted(Entry.model_fields))
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _of_any_release(cls, options: Any) -> Options:
+        return Options.model_validate(options, extra="ignore")
 
     @cached_property
     def secret_schemas(self) -> list[dict[str, Any]]:

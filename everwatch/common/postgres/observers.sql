@@ -41,7 +41,7 @@ WHERE h.observer = u.id AND h.n <= u.n - $3
 -- changes nothing more, and `inspect` then finds what the first try did. One that must wait for a
 -- runner to start is not `processing` until that runner says so.
 WITH me AS (
-    SELECT id, name, pool, kinds, (
+    SELECT id, name, pool, (
         -- A replica or a backup may lack the last epochs that were given out.
         SELECT CASE WHEN lineage = everwatch.lineage() THEN 0
                     ELSE (date_part('epoch', now()) * 1000)::bigint END
@@ -54,6 +54,7 @@ WITH me AS (
     SET owner = me.id, last_owner = me.id, service = me.name, seq = 0,
         epoch = greatest(o.epoch + 1, me.least_epoch),
         trace = CASE WHEN o.trace_epoch = o.epoch THEN o.trace END,
+        run_version = ($10::jsonb -> o.kind ->> 1)::int,
         commit_seq = 0, ordered = false, isolated = o.isolated OR u.isolate,
         target = CASE WHEN o.owner IS NOT NULL THEN o.target END,
         claimed_at = now(), changed_at = now(), changes = o.changes + 1,
@@ -83,7 +84,11 @@ WITH me AS (
             SELECT id FROM everwatch.observers
             WHERE id = u.id AND (owner IS NULL OR u.epoch IS NOT NULL) FOR NO KEY UPDATE SKIP LOCKED
         ) free
-    WHERE o.id = free.id AND o.wanted = 'run' AND o.ending IS NULL AND o.kind = ANY(me.kinds)
+    WHERE o.id = free.id AND o.wanted = 'run' AND o.ending IS NULL
+      -- A spec that was checked against other code is claimed once we have vouched for it.
+      AND o.checked = $10::jsonb -> o.kind ->> 0
+      AND least(o.state_version, o.back_to) <= ($10::jsonb -> o.kind ->> 1)::int
+      AND (o.refused_in = o.generation AND me.id = ANY(o.refused_by)) IS NOT TRUE
       AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
                ELSE o.owner = me.id AND o.epoch = u.epoch END
       AND o.pool IS NOT DISTINCT FROM me.pool
@@ -94,10 +99,35 @@ SELECT {claimed} FROM changed
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
 coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing',
-trace, isolated, stateful
+trace, isolated, stateful, state_version
 
 -- name: inspect
 SELECT owner, ticket, ordered, {claimed} FROM everwatch.observers WHERE id = ANY($1::bigint[])
+
+-- name: vouch
+UPDATE everwatch.observers o SET checked = u.digest
+FROM unnest($1::bigint[], $2::bigint[], $3::text[]) u(id, generation, digest), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.generation = u.generation
+
+-- name: refuse
+UPDATE everwatch.observers
+SET refused_in = generation,
+    refused_by = array_append(CASE WHEN refused_in = generation THEN refused_by END, $1::bigint)
+WHERE id = ANY($2::bigint[])
+
+-- name: downgrade
+-- The version of their state, or a higher one, takes the order back.
+WITH changed AS (
+    UPDATE everwatch.observers
+    SET back_to = CASE WHEN $2 < state_version THEN $2 END,
+        event = 'downgrade', changes = changes + 1
+    WHERE id = ANY($1::bigint[])
+      AND back_to IS DISTINCT FROM CASE WHEN $2::int < state_version THEN $2 END
+    RETURNING id, changes, event, status, reason, service, epoch, attempt
+), {log}
+SELECT count(*) FROM changed
 
 -- name: void
 -- The message is about to be dropped. Whoever next frees or places the row issues a new ticket.
@@ -130,7 +160,9 @@ UPDATE everwatch.observers SET target = NULL WHERE id = ANY (ARRAY(
 -- Locks the rows of the copies that are still current, notes the number of each one's last entry,
 -- and returns the number up to which they were stored before.
 UPDATE everwatch.observers o
-SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful
+SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful,
+    state_version = CASE WHEN u.stateful THEN o.run_version ELSE o.state_version END,
+    back_to = CASE WHEN u.stateful AND o.run_version <= o.back_to THEN NULL ELSE o.back_to END
 FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, number, stateful),
 LATERAL (
     SELECT id, commit_seq FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
@@ -161,11 +193,12 @@ RETURNING o.id, o.ticket, o.pool, o.target
 WITH changed AS (
     INSERT INTO everwatch.observers
         (name, kind, pool, spec, labels, follows, ticket, status, reason, event, epoch, trace,
-         trace_epoch)
+         checked, trace_epoch)
     SELECT u.name, u.kind, u.pool, u.spec::json, u.labels::jsonb, u.follows,
            CASE WHEN u.follows IS NULL THEN u.ticket END, 'created',
            CASE WHEN u.follows IS NULL THEN $8 ELSE $9 END,
-           'created', e.epoch, $10::text, CASE WHEN $10 IS NOT NULL THEN e.epoch END
+           'created', e.epoch, $10::text, $11::jsonb -> u.pool ->> u.kind,
+           CASE WHEN $10 IS NOT NULL THEN e.epoch END
     FROM unnest(
         $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bigint[]
     ) u(name, kind, pool, spec, labels, ticket, follows),
@@ -184,6 +217,7 @@ SELECT array_agg(name), array_agg(id), array_agg(epoch), now() FROM changed
 -- A relabel is no order to the service, but a rollout must still see that someone was here.
 UPDATE everwatch.observers o
 SET pool = u.pool, spec = u.spec::json, labels = u.labels::jsonb,
+    checked = CASE WHEN u.relabel THEN o.checked ELSE $6::jsonb -> u.pool ->> o.kind END,
     generation = o.generation + u.relabel::int
 FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::bool[])
     u(id, pool, spec, labels, relabel)
@@ -215,7 +249,10 @@ RETURNING name, id
 
 -- name: restore
 WITH heirs AS (
-    UPDATE everwatch.observers o SET stateful = true, inherits = o.follows IS NOT DISTINCT FROM u.id
+    UPDATE everwatch.observers o SET stateful = true, inherits = o.follows IS NOT DISTINCT FROM u.id,
+        (state_version, back_to) = (
+            SELECT state_version, back_to FROM everwatch.observers WHERE id = u.id
+        )
     FROM unnest($1::bigint[], $2::bigint[]) u(heir, id) WHERE o.id = u.heir
     RETURNING u.heir, u.id, o.inherits AS later
 )
@@ -246,7 +283,9 @@ WITH edits AS (
     INSERT INTO everwatch.state SELECT $1, key, value FROM edits WHERE value IS NOT NULL
     ON CONFLICT (observer, key) DO UPDATE SET value = excluded.value
 )
-UPDATE everwatch.observers SET stateful = true WHERE id = $1
+UPDATE everwatch.observers
+SET stateful = true, state_version = CASE WHEN stateful THEN state_version ELSE run_version END
+WHERE id = $1
 
 -- name: would_move
 SELECT (SELECT name FROM everwatch.observers WHERE id = u.id), u.owner, u.target

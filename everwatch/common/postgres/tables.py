@@ -100,6 +100,9 @@ services = Table(
     column("pid", Integer),
     column("capacity", Integer),
     column("kinds", ARRAY(Text)),
+    # Its record of each of those, and a hash of them all.
+    column("offers", JSON, "'[]'"),
+    column("code", Text, "''"),
     # Of its keys for stored secrets.
     column("key_ids", ARRAY(Text), "'{}'"),
     column("draining", Boolean, "false"),
@@ -171,6 +174,15 @@ observers = Table(
     column("burials", Integer, "0"),
     column("isolated", Boolean, "false"),
     column("stateful", Boolean, "false"),
+    # The version that wrote its state, a lower one that may have it too, and that of its last copy.
+    column("state_version", Integer, "1"),
+    Column("back_to", Integer),
+    column("run_version", Integer, "1"),
+    # The digest of an offer whose rules take its spec.
+    Column("checked", Text),
+    # The services whose runners have refused it, in that generation.
+    Column("refused_by", ARRAY(BigInteger)),
+    Column("refused_in", BigInteger),
     # The number of the last commit that was stored in this epoch.
     column("commit_seq", BigInteger, "0"),
     # The trace of the last order, for the start that follows epoch `trace_epoch`.
@@ -335,6 +347,19 @@ budgets = Table(
     column("held_until", Double, "0"),
     column("paced_until", Double, "0"),
     column("uses", JSON, "'[]'"),
+)
+
+# See `questions`.
+Table(
+    "questions",
+    metadata,
+    serial(),
+    column("service", BigInteger),
+    column("kind", Text),
+    column("params", ARRAY(LargeBinary)),
+    Column("answer", LargeBinary),
+    column("at", Time, "now()"),
+    prefixes=["UNLOGGED"],
 )
 
 # These two are written often and may be lost in a crash of Postgres.

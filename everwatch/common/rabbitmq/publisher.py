@@ -113,7 +113,9 @@ class Publisher:
         return connected and delay < self._term
 
     def dispatch(self, dispatch: Dispatch) -> None:
-        if self.healthy and (dispatch.tickets or dispatch.ends or dispatch.wakes or dispatch.renew):
+        if self.healthy and (
+            dispatch.tickets or dispatch.ends or dispatch.wakes or dispatch.renew or dispatch.ask
+        ):
             self._dispatches.add(dispatch)
 
     async def flush(self) -> None:
@@ -272,6 +274,8 @@ class Publisher:
         signals = [Signal(end=list(chunk)) for chunk in chunks(ends, 5000)]
         if any(dispatch.renew for dispatch in batch):
             signals.append(Signal(renew=True))
+        if asked := [service for dispatch in batch for service in dispatch.ask]:
+            signals.append(Signal(ask=asked))
         for signal in signals:
             yield frames(channel, self.names.stop, "", messages.encode(signal))
         wakes: dict[int, set[int]] = {}

@@ -11,7 +11,7 @@ from everwatch.common.postgres.database import LONG, Connection, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
-from everwatch.manager.operations import views
+from everwatch.manager.operations import judging, views
 from everwatch.manager.operations.validation import Validation
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning import drafts
@@ -38,7 +38,7 @@ async def create(
     draft, made = validated.drafts[0], None
     fingerprint = drafts.fingerprint(draft) if key else ""
     async with manager.ordering() as changes:
-        connection = changes.connection
+        connection, changes.checked = changes.connection, validated.checked
         id = await _recall(connection, key, fingerprint) if key else None
         if id is None:
             found = await _existing(connection, manager.catalog, draft)
@@ -111,7 +111,7 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
         return _applied(plan, replaced) | {"changes": changes}
     rollout = None
     async with manager.ordering() as writes:
-        connection = writes.connection
+        connection, writes.checked = writes.connection, validated.checked
         plan = await _plan(connection, manager.catalog, validated, body, selector)
         replaced = await budgets.replaced(connection, rates)
         await budgets.store(connection, {name: rates[name] for name in replaced})
@@ -132,6 +132,8 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
 
 
 async def _finish(manager: Manager, validated: Validation, declared: dict[str, str]) -> None:
+    if validated.doubtful:
+        validated.refuse(await judging.judge(manager, validated.doubtful))
     validated.finish(
         declared | await budgets.rates(manager.reads) if validated.uses_budgets else ()
     )

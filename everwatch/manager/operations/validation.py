@@ -1,20 +1,21 @@
 """Checks the entries of a call, all of them, before any transaction begins."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from pydantic import ValidationError
 
 from everwatch.common.api import FieldError
-from everwatch.common.model import credentials, references
+from everwatch.common.model import references
+from everwatch.common.model.checking import Fault
+from everwatch.common.model.offers import params_of
 from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
 from everwatch.common.util.errors import nearest
-from everwatch.common.util.masking import MASK
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
-from everwatch.manager.planning.parameters import dotted
+from everwatch.manager.planning.parameters import dotted, shortened
 from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 
@@ -54,6 +55,10 @@ class Validation:
         self._budgets: dict[str, list[tuple[int, str]]] = {}
         self.positions: dict[str, int] = {}
         self.drafts: list[Draft] = []
+        # By position: those whose parameters are left to `judging`.
+        self.doubtful: dict[int, Draft] = {}
+        # By pool and kind: see `Catalog.checked`.
+        self.checked: dict[str, dict[str, str | None]] = {}
 
     @property
     def uses_budgets(self) -> bool:
@@ -106,18 +111,27 @@ class Validation:
         elif len(draft.spec.encode()) > MAX_SPEC_BYTES:
             yield "params", f"an observer's spec may take {MAX_SPEC_BYTES // 1024} KiB at most"
         else:
-            faults = known.checker.faults(entry.params)
-            if MASK in draft.spec:
-                # The plan puts the stored ones back, or else refuses.
-                found = credentials.find(entry.params, self._catalog.secret_schemas(entry.kind))
-                hidden = {path for path, value in found if value == MASK}
-                faults = [fault for fault in faults if fault[0] not in hidden]
+            faults: list[tuple[references.Path, str]] = []
             if references.OPENING in draft.spec:
                 faults += references.faults(entry.params, entry.secrets)
-            if not faults and _EXPONENT.search(draft.spec):
-                faults += known.checker.shortened(entry.params)
+            if _EXPONENT.search(draft.spec):
+                faults += shortened(known, entry.params)
+            if not faults and not self._plainly_taken(draft):
+                self.doubtful[at] = draft
             for path, message in faults:
                 yield dotted(path), message
+
+    def _plainly_taken(self, draft: Draft) -> bool:
+        key, params = (draft.kind, draft.pool), params_of(draft.spec)
+        if draft.kind not in (checked := self.checked.setdefault(draft.pool, {})):
+            checked[draft.kind] = self._catalog.checked(*key)
+        return any(offer.takes(params) for offer, _ in self._catalog.offers(*key))
+
+    def refuse(self, faults: Mapping[int, Sequence[Fault]]) -> None:
+        """Note what is wrong with the parameters at these positions."""
+        for at in sorted(faults)[:MAX_ERRORS]:
+            for fault in faults[at]:
+                self._fault(at, self.doubtful[at].name, dotted(fault.path), fault.message)
 
     def finish(self, budgets: Iterable[str]) -> None:
         """Raise every error that was found, given the budgets that there are."""

@@ -1,19 +1,18 @@
 """Observers as replies show them. These are `api.Observer`, built without pydantic for speed."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from everwatch.common.api import Service
 from everwatch.common.model import lifecycle
 from everwatch.manager.core import Manager
+from everwatch.manager.operations.waits import Waits
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import masked_spec
-from everwatch.manager.store import fleet, listing
+from everwatch.manager.store import listing
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
 
@@ -54,18 +53,15 @@ def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
 class _Reasons:
     """Completes the stored reasons with what only the whole fleet shows."""
 
-    def __init__(self, catalog: Catalog, services: Sequence[Service], broker: bool) -> None:
-        self._catalog = catalog
-        self._why = cache(lambda pool, kind: fleet.why_waiting(services, pool, kind, broker=broker))
+    def __init__(self, catalog: Catalog, waits: Waits) -> None:
+        self._catalog, self._waits = catalog, waits
 
     @classmethod
     async def load(cls, manager: Manager, rows: Sequence[Any]) -> "_Reasons":
-        waits = any(row["status"] == "created" and row["service"] is None for row in rows)
         # After the rows were read, so it knows the secret fields of every kind among them.
         await manager.catalog.refresh()
-        return cls(
-            manager.catalog, await manager.services() if waits else [], manager.publisher.healthy
-        )
+        ids = [row["id"] for row in rows if row["status"] == "created" and row["service"] is None]
+        return cls(manager.catalog, await Waits.load(manager, ids))
 
     def view(self, row: Any) -> Any:
         spec = masked_spec(row["spec"], self._catalog.secret_schemas(row["kind"]))
@@ -75,7 +71,7 @@ class _Reasons:
                 f"service {view.service} has stopped renewing its lease; was: {view.reason}"
             )
         elif view.status == "created" and view.service is None:
-            why = self._why(view.pool, view.kind)
+            why = self._waits.why(view.id, view.pool)
             view.reason += f"; {why}" if why else ""
         return view
 

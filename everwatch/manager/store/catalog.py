@@ -1,45 +1,64 @@
-"""The kinds that services have registered, with their checkers ready."""
-
-from functools import cached_property
+"""The kinds that services have registered, and what the live ones offer."""
 
 from everwatch.common.model.credentials import Schema
+from everwatch.common.model.offers import Offer
 from everwatch.common.model.spec import KindInfo, in_force
+from everwatch.common.postgres import offers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.util.errors import nearest
-from everwatch.manager.planning.parameters import Checker
 
 SQL = statements(__file__)
 
 
-class Known:
-    def __init__(self, info: str) -> None:
-        self.info = KindInfo.model_validate_json(info)
-
-    @cached_property
-    def checker(self) -> Checker:
-        return Checker(self.info.name, self.info.params_schema)
+# An offer, with the live services that make it, newest first.
+Offered = tuple[Offer, list[int]]
 
 
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._version: str | None = None
-        self._in_pool: dict[tuple[str, str], Known] = {}
-        self._anywhere: dict[str, Known] = {}
+        self._in_pool: dict[tuple[str, str], Offer] = {}
+        self._anywhere: dict[str, Offer] = {}
+        self._live: dict[tuple[str, str], list[Offered]] = {}
         self._secret_schemas: dict[str, list[Schema]] = {}
 
     async def refresh(self) -> None:
-        """One statement, which returns nothing unless a service has registered since."""
+        """One statement, which returns nothing unless a service has come or gone since."""
         if found := await self._database.fetch(SQL["changed"], self._version):
+            self._live = await self._read_live()
             kinds = [row for row in found if row["name"] is not None]
-            self._in_pool = {(row["name"], row["pool"]): Known(row["info"]) for row in kinds}
+            self._in_pool = {
+                (row["name"], row["pool"]): Offer(KindInfo.model_validate_json(row["info"]))
+                for row in kinds
+            }
             self._anywhere = {name: known for (name, _), known in self._in_pool.items()}
-            for (name, _), known in self._in_pool.items():
-                kept = self._secret_schemas.setdefault(name, [])
+            live = (offer for found in self._live.values() for offer, _ in found)
+            for known in (*self._in_pool.values(), *live):
+                kept = self._secret_schemas.setdefault(known.info.name, [])
                 kept += [schema for schema in known.info.secret_schemas if schema not in kept]
             self._version = found[0]["version"]
 
-    def find(self, kind: str, pool: str) -> Known | None:
+    async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
+        live: dict[tuple[str, str], dict[str, Offered]] = {}
+        for id, pool, code in await self._database.fetch(SQL["live"]):
+            for kind, offer in (await offers.of(self._database, id, code)).items():
+                alike = live.setdefault((kind, pool), {})
+                alike.setdefault(offer.digest, (offer, []))[1].append(id)
+        return {key: list(alike.values()) for key, alike in live.items()}
+
+    def offers(self, kind: str, pool: str) -> list[Offered]:
+        """What judges an entry: the code of its pool's live services, or else the last known."""
+        if live := self._live.get((kind, pool)):
+            return live
+        return [(last, [])] if (last := self.find(kind, pool)) else []
+
+    def checked(self, kind: str, pool: str) -> str | None:
+        """The digest of the only offer, if that is sure to take an entry that has been accepted."""
+        found = self.offers(kind, pool)
+        return found[0][0].digest if len(found) == 1 and found[0][0].knows_every_option else None
+
+    def find(self, kind: str, pool: str) -> Offer | None:
         """As its pool has it, or else as last registered: the pool may be yet to come."""
         return self._in_pool.get((kind, pool)) or self._anywhere.get(kind)
 

@@ -12,7 +12,7 @@ from everwatch.common.postgres import inboxes, observers, replan, succession
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager import spans
-from everwatch.manager.planning.drafts import Draft
+from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, Step
 from everwatch.manager.store.catalog import Catalog
 
@@ -36,6 +36,8 @@ class Changes:
         self.connection, self._catalog = connection, catalog
         self.dispatch = Dispatch()
         self.subscribed = False
+        # By pool and kind: the digest of an offer that takes every spec written here.
+        self.checked: dict[str, dict[str, str | None]] = {}
 
     async def perform(self, steps: Sequence[Step]) -> dict[str, Made]:
         """Take steps that were planned under this same lock. Returns the created, by name."""
@@ -60,7 +62,7 @@ class Changes:
                 for d in chunk
             ]
             reasons = lifecycle.WAITING, lifecycle.FOLLOWING
-            arguments = (*columns(values, 7), *reasons, spans.current.get())
+            arguments = (*columns(values, 7), *reasons, spans.current.get(), dump(self.checked))
             names, ids, epochs, at = (
                 await self.connection.fetch(observers.SQL["create"], *arguments)
             )[0]
@@ -94,6 +96,14 @@ class Changes:
             changed += await self._order([(row, verb, row.pool) for row in locked])
         return changed
 
+    async def downgrade(self, ids: Iterable[int], to: int) -> int:
+        """Let that version have their state. Returns how many it changed."""
+        changed = 0
+        for chunk in chunks(sorted(ids), observers.CHUNK):
+            await observers.lock_ids(self.connection, chunk)
+            changed += await self.connection.fetchval(observers.SQL["downgrade"], chunk, to)
+        return changed
+
     async def _change(self, locked: Sequence[Row], steps: Mapping[int, Step]) -> None:
         edits = [
             (id, step.entry.pool, step.entry.spec, step.entry.labels, step.action == "relabel")
@@ -101,7 +111,9 @@ class Changes:
             if step.action != "prune"
         ]
         if edits:
-            await self.connection.execute(observers.SQL["edit"], *columns(edits, 5))
+            await self.connection.execute(
+                observers.SQL["edit"], *columns(edits, 5), dump(self.checked)
+            )
         verbs: dict[Action, Literal["update", "stop"]] = {"update": "update", "prune": "stop"}
         await self._order(
             [

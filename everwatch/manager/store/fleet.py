@@ -48,7 +48,7 @@ _STATUSES = Query(select(o.pool, o.status, count, _unowned).group_by(o.pool, o.s
 _activity = select(t.activity).where(t.activity.c.minute > _an_hour_ago)
 _ACTIVITY = Query(_activity.order_by(*t.activity.primary_key))
 POOLS = Query(select(s.pool).distinct().where(IS_LIVE).order_by(s.pool), open=~s.draining)
-_placed = select(o.id, o.kind, o.owner).where(among(o.owner, "owners"))
+_placed = select(o.id, o.owner).where(among(o.owner, "owners"))
 PLACED = Query(_placed.where(o.target.is_(None), ~o.ordered))
 
 

@@ -38,7 +38,7 @@ _events = select(count).where(inbox.c.observer == o.id)
 _missed = select(backlogs.c.missed).where(backlogs.c.observer == o.id).scalar_subquery()
 DETAIL = Query(
     select(
-        o.error,
+        *o["error", "state_version", "back_to"],
         _events.where(inbox.c.state == "pending").label("backlog"),
         _events.where(inbox.c.state == "parked").label("parked"),
         func.coalesce(_missed, 0).label("missed"),

@@ -5,17 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import BaseModel
 
-from everwatch.common.model import numbers
 from everwatch.common.model.hours import Hours, parse
 from everwatch.common.model.spec import Isolation, KindInfo, Options, RetrySpec, in_force
 from everwatch.common.util.errors import EverwatchError
-from everwatch.observer_service.api.errors import Fatal
+from everwatch.observer_service.api.parameters import Parameters
 from everwatch.observer_service.api.retry import Policy, type_name
-
-_DECIMAL = r"^\s*[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
 
 Body = Callable[..., Any]
 F = TypeVar("F", bound=Body)
@@ -38,7 +34,7 @@ class Kind:
 
     info: KindInfo
     function: Body
-    model: type[BaseModel] | None
+    parameters: Parameters
     run_options: RunOptions
     # Slow first-time work, such as a lazy import, which would make a budget's permit late.
     prepare: Callable[[], object] = lambda: None
@@ -50,20 +46,6 @@ class Kind:
         budget = in_force(options.budget, preset.budget)
         hours = None if options.active is None else parse(options.active)
         return RunOptions(retry, stall_after or None, budget, hours, bool(options.batch))
-
-    def arguments(self, params: bytes) -> tuple[BaseModel, ...]:
-        """What the function takes after its context, from the JSON of its parameters."""
-        if self.model is None:
-            return ()
-        try:
-            if numbers.holds_digits(given := numbers.load(params)):
-                # Pydantic's JSON parser would round them. Lax, since JSON has no dates or tuples.
-                return (self.model.model_validate(given, strict=False),)
-            return (self.model.model_validate_json(params),)
-        except ValidationError as error:
-            # Pydantic's own message quotes the input in part, which masking would not recognise.
-            wrong = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise Fatal(f"bad parameters: {'; '.join(wrong)}") from None
 
 
 registry: dict[str, Kind] = {}
@@ -91,6 +73,7 @@ def retry(
 def observer(
     name: str | None = None,
     *,
+    version: int = 1,
     finite: bool = False,
     retry: RetrySpec | dict[str, Any] | None = None,
     stall_after: float | str | None = None,
@@ -101,19 +84,25 @@ def observer(
     """Register `f(ctx, params)`, async or plain, as a kind, by default under the function's name.
 
     `params` is annotated with a pydantic model, or left out. The function itself is unchanged.
+    `version` is that of its state, which no lower version is given.
     """
     if callable(name):
         raise EverwatchError('write @observer("name") or @observer(), with the parentheses')
+    if type(version) is not int or not 1 <= version < 2**31:
+        raise EverwatchError("a kind's version is a whole number, 1 or more")
     given = {"retry": retry, "stall_after": stall_after, "budget": budget}
     options = Options.model_validate(given | {"isolation": isolation, "subscribes": subscribes})
 
     def register(function: F) -> F:
         model, plain = _model_of(function), _is_plain(function)
+        parameters = Parameters(model)
         info = KindInfo(
             name=name or function.__name__,
             description=inspect.getdoc(function) or "",
-            params_schema=_schema_of(model),
+            params_schema=parameters.schema,
             finite=finite,
+            version=version,
+            rules=parameters.rules,
             plain=plain,
             options=options.model_copy(update={"isolation": "process"}) if plain else options,
         )
@@ -126,7 +115,7 @@ def observer(
         run_options = RunOptions(
             Policy().overridden(options.retry), options.stall_after or None, options.budget
         )
-        registry[info.name] = Kind(info, function, model, run_options)
+        registry[info.name] = Kind(info, function, parameters, run_options)
         return function
 
     return register
@@ -155,26 +144,3 @@ def _model_of(function: Body) -> type[BaseModel] | None:
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise EverwatchError(f"{name} must take (ctx) or (ctx, params: SomePydanticModel)")
     return model
-
-
-class _Schema(GenerateJsonSchema):
-    def decimal_schema(self, schema: Any) -> dict[str, Any]:
-        """Pydantic's own takes any text, so `n/a` would be stored and fail only at the start."""
-        made = super().decimal_schema(schema)
-        for branch in () if schema.get("allow_inf_nan") else made.get("anyOf", ()):
-            if branch.get("type") == "string":
-                branch |= {"format": "decimal", "description": "A number, such as 1234.50"}
-                branch.setdefault("pattern", _DECIMAL)
-        return made
-
-
-def _schema_of(model: type[BaseModel] | None) -> dict[str, Any]:
-    schema: dict[str, Any] = (
-        model.model_json_schema(schema_generator=_Schema)
-        if model
-        else {"type": "object", "properties": {}}
-    )
-    # Pydantic would ignore a misspelt parameter and run with the default.
-    if "properties" in schema:
-        schema.setdefault("additionalProperties", False)
-    return schema

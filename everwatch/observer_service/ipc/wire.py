@@ -1,6 +1,7 @@
 """What a supervisor and a runner say to each other. Order is kept in both directions."""
 
 import struct
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from everwatch.common.model.messages import Live
 # How many of an observer's log lines are kept: (observer, epoch, time, level, message).
 LINES_KEPT = 200
 LogLine = tuple[int, int, float, str, str]
+Misfit = Literal["spec", "secret"]
 STACK_LENGTH = 8000
 # Beside the pipe goes each new deadline.
 deadline_format = struct.Struct("d")
@@ -36,6 +38,7 @@ class Begin(Message):
     trace: str | None = None
     # What it did to its last runner, if that is to count as a failed attempt.
     blame: tuple[str, str] | None = None
+    state_version: int = 1
     items: list[str] | None = None
     # With standby: the first row's id, in both copies. They have the same `name` too.
     pair: int | None = None
@@ -58,6 +61,21 @@ class Deal(Message):
 
 class Cancel(Message):
     ids: list[int]
+
+
+class Check(Message):
+    """Answered by `Checked`: what does the kind's model say of each of these?"""
+
+    question: int
+    kind: str
+    params: list[bytes]
+
+
+class Checked(Message):
+    """`faults` is JSON, for the manager that asked."""
+
+    question: int
+    faults: bytes
 
 
 class Ping(Message):
@@ -150,6 +168,8 @@ class Ended(Message):
     epoch: int
     outcome: Outcome = "cancelled"
     reason: str = ""
+    # It has failed because this code does not take its spec, or the value of a secret in that.
+    misfit: Misfit | None = None
 
 
 class Stuck(Message):
@@ -211,7 +231,7 @@ class Fetch(Call):
     after: int = 0
 
 
-Down = Begin | Deal | Cancel | Ping | Done | Stale | Denied | Permit | Fetched
+Down = Begin | Deal | Cancel | Check | Ping | Done | Stale | Denied | Permit | Fetched
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
 FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
-Up = FromCopy | Hello | Forked | Pulse | Hold | Emit | Withdraw
+Up = FromCopy | Hello | Forked | Pulse | Checked | Hold | Emit | Withdraw

@@ -27,8 +27,9 @@ from everwatch.observer_service.api.calls.supervisor_client import SupervisorCli
 from everwatch.observer_service.api.context import Context, log
 from everwatch.observer_service.api.errors import Crashed, Fatal, RetryAfter, Returned, Stalled
 from everwatch.observer_service.api.kinds import Kind
+from everwatch.observer_service.api.parameters import BadParameters
 from everwatch.observer_service.api.retry import Verdict, causes, judge, summarise
-from everwatch.observer_service.ipc.wire import Begin, Ended, Hold, Tried
+from everwatch.observer_service.ipc.wire import Begin, Ended, Hold, Misfit, Tried
 from everwatch.observer_service.runtime import phases, secrets
 from everwatch.observer_service.runtime.offspring import Offspring
 from everwatch.observer_service.runtime.plain import attempt as plain
@@ -138,7 +139,10 @@ class Copy(Caller):
                     given, self.access, self.supervisor.secrets_dir, self.hide
                 )
                 params = numbers.encode(resolved)
-            function, arguments = self.kind.function, self.kind.arguments(params)
+            function, arguments = (
+                self.kind.function,
+                self.kind.parameters.arguments(params, self.params),
+            )
             if self.kind.info.plain:
                 coroutine = plain.run(function, context, *arguments)
             else:
@@ -291,7 +295,9 @@ class Copy(Caller):
             self.supervisor.send(Hold(self.run_options.budget, verdict.hold))
         if verdict.delay is None:
             log.error("%s: %s", verdict.why, summary if isinstance(error, Fatal) else detail)
-            return self._end("failed", _gave_up(error, verdict))
+            misfit = error.misfit if isinstance(error, BadParameters) else None
+            reason = str(error) if misfit == "spec" else _gave_up(error, verdict)
+            return self._end("failed", reason, misfit)
         reason = f"{summary}; attempt {self.failures + 1} in {format_duration(verdict.delay)}"
         log.warning("%s", reason)
         self.tell(_EVENTS.get(type(error), "error"), "retrying", reason)
@@ -347,11 +353,11 @@ class Copy(Caller):
             self.kind.prepare()
             await self.acquire(budget, 1)
 
-    def _end(self, outcome: Outcome, reason: str) -> None:
+    def _end(self, outcome: Outcome, reason: str, misfit: Misfit | None = None) -> None:
         self.phase, self.task = phases.after(self.phase, "end"), None
         self.supervisor.ending.pop(self.id, None)
         self.supervisor.flush()
-        self.supervisor.send(Ended(self.id, self.epoch, outcome, reason))
+        self.supervisor.send(Ended(self.id, self.epoch, outcome, reason, misfit))
 
 
 def _gave_up(error: BaseException, verdict: Verdict) -> str:

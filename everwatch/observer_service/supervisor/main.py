@@ -16,7 +16,7 @@ from everwatch.common.settings import ServiceSettings
 from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError, Unavailable
 from everwatch.common.util.loops import persist
-from everwatch.observer_service.ipc.wire import Up
+from everwatch.observer_service.ipc.wire import Checked, Up
 from everwatch.observer_service.supervisor.registration import register
 from everwatch.observer_service.supervisor.resources import Resources
 from everwatch.observer_service.supervisor.runners.handle import Handle
@@ -75,7 +75,9 @@ class Service:
 
     def _received(self, runner: Handle, message: Up) -> None:
         """The runners come before the session, since registering needs their kinds."""
-        if self._session:
+        if self._session and type(message) is Checked:
+            self._session.questions.checked(message)
+        elif self._session:
             self._session.requests.received(runner, message)
 
     def _orphaned(self, fates: dict[int, Fate]) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model.spec import KindInfo
-from everwatch.common.postgres import inboxes
+from everwatch.common.postgres import inboxes, offers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import EverwatchError, Unavailable
@@ -73,6 +73,7 @@ async def _enter(
             if key_ids := Keyring(settings.encryption_keys).ids:
                 await connection.execute(SQL["keys"], me, key_ids)
             infos = [info.model_dump_json() for info in kinds.values()]
+            await connection.execute(SQL["offer"], me, *offers.record(infos))
             changed = await connection.fetch(SQL["kinds"], settings.pool, me, list(kinds), infos)
             if changed:
                 await inboxes.subscribe(connection, [id for (id,) in changed])

@@ -11,6 +11,9 @@ RETURNING id
 -- name: keys
 UPDATE everwatch.services SET key_ids = $2 WHERE id = $1
 
+-- name: offer
+UPDATE everwatch.services SET code = $2, offers = $3::text::json WHERE id = $1
+
 -- name: holder
 SELECT renewals, host, pid FROM everwatch.services WHERE live_name = $1
 

@@ -21,6 +21,7 @@ from everwatch.observer_service.supervisor.lease.postgres import Condition, Leas
 from everwatch.observer_service.supervisor.ownership.handover import Handover
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.repairs import Repairs
+from everwatch.observer_service.supervisor.requests.questions import Questions
 from everwatch.observer_service.supervisor.requests.routing import Requests
 from everwatch.observer_service.supervisor.resources import Resources
 from everwatch.observer_service.supervisor.runners.runners import Runners
@@ -80,13 +81,14 @@ class Session:
         self.reconciler, self.requests = reconciler, requests
         self._repairs = Repairs(settings, me, duties, reconciler, lease, requests.stored)
         self._handover = Handover(settings, me, duties, reconciler, runners.kinds)
+        self.questions = Questions(me, database, runners)
         self._malformed = Batcher(self._set_aside)
         self._lapse, self._moves = asyncio.Event(), Bell()
         self._accepting = self._leaving = False
         self._short = resources.short_of_memory()
         self._arrivals = 0
         parts = (lease, witness, duties, requests, self._repairs, self._malformed, reconciler)
-        for work in (self._tick(), self._fence(), *(p.run() for p in parts)):
+        for work in (self._tick(), self._fence(), self.questions.run(), *(p.run() for p in parts)):
             tasks.create_task(work)
         # Two ticks, so that the others have said what room the last round has left them.
         pass_on = partial(self._handover.pass_on, runners.solos)
@@ -143,6 +145,8 @@ class Session:
             return
         self.reconciler.order(signal.end)
         self.requests.inbox_reads.wake(signal.wake)
+        if self._me in signal.ask:
+            self.questions.asked.ring()
         if signal.renew:
             self._lease.renew.ring()
 

@@ -257,7 +257,7 @@ def test_only_the_annotation_of_the_parameters_is_resolved():
     async def typed(ctx: "NotImported", params: "Quiet"): ...  # noqa: F821
 
     observer("typed-lazily")(typed)
-    assert registry["typed-lazily"].model is Quiet
+    assert registry["typed-lazily"].parameters.model is Quiet
 
 
 class Quiet(BaseModel):

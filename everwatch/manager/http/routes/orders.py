@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from everwatch.common.api import Observer, Order, Ordered, Progress, Selection
+from everwatch.common.api import Downgrade, Observer, Order, Ordered, Progress, Selection
 from everwatch.common.postgres.database import Connection
 from everwatch.manager.http.calls import BulkRoute, TheManager, router
 from everwatch.manager.operations import views
@@ -28,26 +28,40 @@ async def _named(connection: Connection, names: list[str]) -> dict[str, tuple[in
     return found
 
 
+async def _chosen(
+    connection: Connection, body: Selection, verb: str
+) -> tuple[list[str], list[int]]:
+    """The names that an order is for, and the ids of those that are not deleted."""
+    if (selector := _selector(body)) is not None:
+        selected = await lookup.selected(connection, selector)
+        return [name for name, _, _ in selected], [id for _, id, _ in selected]
+    found = await _named(connection, names := list(dict.fromkeys(body.names)))
+    deleted = [name for name, (_, gone) in found.items() if gone]
+    if deleted and verb != "stop":
+        said = f"cannot {verb} {some(deleted)}: deleted"
+        raise Refusal(409, f"{said}; `everwatch create --restore` brings one back")
+    return names, [id for id, gone in found.values() if not gone]
+
+
 @routes.post("/v1/orders", response_model=Ordered)
 async def order(manager: TheManager, body: Order) -> Any:
     """Give one order to the named or the selected observers, all or nothing."""
-    selector, names = _selector(body), list(dict.fromkeys(body.names))
+    selector = _selector(body)
     async with manager.ordering() as changes:
-        if selector is None:
-            found = await _named(changes.connection, names)
-            deleted = [name for name, (_, gone) in found.items() if gone]
-            if deleted and body.verb != "stop":
-                said = f"cannot {body.verb} {some(deleted)}: deleted"
-                raise Refusal(409, f"{said}; `everwatch create --restore` brings one back")
-            ids = [id for id, gone in found.values() if not gone]
-        else:
-            selected = await lookup.selected(changes.connection, selector)
-            names, ids = [name for name, _, _ in selected], [id for _, id, _ in selected]
+        names, ids = await _chosen(changes.connection, body, body.verb)
         changed = await changes.order(ids, body.verb)
         if body.verb == "stop":
             coming = await rollouts.may_create(changes.connection, selector) if selector else ()
             await rollouts.make_way(changes.connection, {*names, *coming}, refuse=False)
     return {"names": names, "changed": changed}
+
+
+@routes.post("/v1/downgrade", response_model=Ordered)
+async def downgrade(manager: TheManager, body: Downgrade) -> Any:
+    """Let an earlier version of their kind have the state of the named or selected observers."""
+    async with manager.ordering() as changes:
+        names, ids = await _chosen(changes.connection, body, "downgrade")
+        return {"names": names, "changed": await changes.downgrade(ids, body.to)}
 
 
 @routes.delete("/v1/observers/{name}", response_model=Observer)

@@ -11,7 +11,7 @@ from everwatch.common.fleet import burial
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.spec import Strict
-from everwatch.common.postgres import observers
+from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import columns
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.loops import chunks
@@ -90,7 +90,9 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
         for pool in [body.pool] if body.pool else pools:
             members = await burial.members(manager.writes, pool)
             names |= {member.id: member.name for member in members}
-            placed: Any = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
+            owned = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
+            needs = await offers.needs(connection, [id for id, _ in owned], members)
+            placed = ((id, needs[id], owner) for id, owner in owned)
             moves += placement.rebalance(members, placed) if members else []
         for chunk in chunks(sorted(moves), observers.CHUNK):
             if not body.dry_run:

@@ -17,10 +17,12 @@ def apply(stored: dict[str, bytes], changes: Mapping[str, bytes | None]) -> None
 class State(Mapping[str, Any]):
     """The committed keys. Each read decodes afresh, so changing a value changes nothing here."""
 
-    __slots__ = ("_size", "_stored")
+    __slots__ = ("_size", "_stored", "_version")
 
-    def __init__(self, stored: dict[str, bytes]) -> None:
+    def __init__(self, stored: dict[str, bytes], version: int | None = None) -> None:
         self._stored = stored
+        # That of the code that wrote it, until this code has.
+        self._version = version
         self._size = sum(len(key) + len(value) for key, value in stored.items())
 
     def __getitem__(self, key: str) -> Any:
@@ -45,3 +47,5 @@ class State(Mapping[str, Any]):
     def _apply(self, changes: Mapping[str, bytes | None]) -> None:
         self._size += self._growth(changes)
         apply(self._stored, changes)
+        if changes:
+            self._version = None

@@ -16,6 +16,7 @@ from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.keyring import Keyring
 from everwatch.observer_service.ipc.wire import Begin
 from everwatch.observer_service.supervisor.ownership import stored_secrets
+from everwatch.observer_service.supervisor.ownership.fitness import Fitness
 from everwatch.observer_service.supervisor.ownership.slots import Miss, Owned, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
 
@@ -41,6 +42,7 @@ class Ownership:
     ) -> None:
         self._settings, self._database, self._me, self._kinds = settings, database, me, kinds
         self._keyring = Keyring(settings.encryption_keys)
+        self._fitness = Fitness(settings, database, me, kinds)
         budgets = {name: info.options.budget for name, info in kinds.items()}
         self._budgets = msgspec.json.encode(budgets).decode()
         self._solo_kinds = [k for k, info in kinds.items() if info.options.isolation == "process"]
@@ -64,23 +66,41 @@ class Ownership:
                 self._budgets,
                 warm,
                 self._solo_kinds,
+                self._fitness.offered,
             )
             if len(won) < len(slots):
                 taken = {row[0] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
+                unfit = await self._fitness.vet(connection, list(rest))
                 for row in await connection.fetch(observers.SQL["inspect"], list(rest)):
                     slot, ours = rest[row["id"]], row["owner"] == self._me
                     if ours and row["epoch"] != slot.epoch and not row["ordered"]:
                         # An earlier try of this claim had landed.
                         won.append(row[3:])
                     elif ours or (slot.epoch is None and row["ticket"] == slot.ticket):
-                        claims.missed[slot.id] = Miss(row["owner"], row["epoch"], row["kind"])
+                        claims.missed[slot.id] = Miss(
+                            row["owner"], row["epoch"], row["id"] not in unfit
+                        )
             if owners := {row.owner for row in claims.missed.values()} - {None, self._me}:
                 claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
-            for id, epoch, name, kind, spec, attempt, wait, told, trace, alone, has_state in won:
+            for (
+                id,
+                epoch,
+                name,
+                kind,
+                spec,
+                attempt,
+                wait,
+                told,
+                trace,
+                alone,
+                has_state,
+                version,
+            ) in won:
                 begin = Begin(
                     id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
                 )
+                begin.state_version = version
                 claims.won[id] = (begin, alone or self._isolated(kind, spec))
                 if has_state:
                     stateful.append(id)
@@ -108,7 +128,8 @@ class Ownership:
 
         Returns those that restart here instead, and those whose rows are locked.
         """
-        staying, changes = set(), []
+        staying, changes, refused = set(), [], []
+        misfits = await self._fitness.misfits([slot for slot, _, _ in ended.values()])
         async with self._database.transaction() as connection:
             found, locked = await observers.lock_free(connection, ended)
             for row in found:
@@ -119,6 +140,12 @@ class Ownership:
                     # A claim of ours has landed late, and the next one will find it.
                     staying.add(row.id)
                     continue
+                if row.id in misfits:
+                    outcome, slot.leaving = "cancelled", True
+                    reason = f"service {self._settings.name} cannot run it: {reason}"
+                    if not row.ordered:
+                        row.attempt = max(0, row.attempt - 1)
+                        refused.append(row.id)
                 stay_in = None if slot.leaving else self._settings.pool
                 why = reason or f"handed on by service {self._settings.name}"
                 if (event := lifecycle.release(row, outcome, why, stay_in)) is None:
@@ -129,6 +156,8 @@ class Ownership:
                 if (fate := fates.get(row.id)) and fate.guilty:
                     row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
                 changes.append((row, event))
+            if refused:
+                await connection.execute(observers.SQL["refuse"], self._me, refused)
             return staying, locked, await observers.store(connection, changes)
 
     async def void(self, slots: Sequence[Slot]) -> None:

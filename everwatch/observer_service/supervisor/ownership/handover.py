@@ -9,7 +9,7 @@ from everwatch.common.fleet import burial
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
-from everwatch.common.postgres import observers
+from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
@@ -50,7 +50,7 @@ class Handover:
     async def move(self) -> None:
         """Returns when nothing more has somewhere to go."""
         self._most = max(self._most, len(self._reconciler.slots)) if self.draining else 0
-        while self._publisher.healthy and (plan := await self._plan()):
+        while self._publisher.healthy and (plan := await self._plan(PLAN)):
             leaving: list[Slot] = []
             stale_at, draining = self._loop.time() + self._settings.term, self.draining
             while any(plan.values()) and self._loop.time() < stale_at and draining == self.draining:
@@ -69,13 +69,15 @@ class Handover:
         spare = dict(map(tuple, await self._database.fetch(SQL["spare"], self._settings.pool)))
         members = await burial.members(self._database, self._settings.pool) if spare else []
         others = [member for member in members if member.id in spare and member.id != self._me]
+        waiting = [id for runner in solos.waiting for id in runner.unsent] if others else []
+        needs = await offers.needs(self._database, waiting, others)
         leaving = []
-        for begin, _ in (each for runner in solos.waiting for each in runner.unsent.values()):
+        for id in [id for runner in solos.waiting for id in runner.unsent if id in needs]:
             if not (others := [member for member in others if spare[member.id] > 0]):
                 break
-            if member := placement.emptiest(others, begin.kind):
+            if member := placement.emptiest(others, needs[id]):
                 member.load, spare[member.id] = member.load + 1, spare[member.id] - 1
-                slot = self._reconciler.slots[begin.id]
+                slot = self._reconciler.slots[id]
                 slot.leaving, slot.target = True, member.id
                 leaving.append(slot)
         self._reconciler.cancel(leaving)
@@ -83,30 +85,32 @@ class Handover:
     def _holds(self, slot: Slot) -> bool:
         return self._reconciler.slots.get(slot.id) is slot
 
-    async def _plan(self) -> Moves:
+    async def _plan(self, most: int | None) -> Moves:
         members = await burial.members(self._database, self._settings.pool)
         others = [member for member in members if member.id != self._me]
         ids = [member.id for member in others]
         await self._database.fetch(observers.SQL["call_off"], self._me, ids)
-        kinds = [k for k in self._kinds if self.draining and any(m.takes(k) for m in others)]
+        kinds = placement.kinds_with_room(others) if self.draining else []
         # A newcomer may take all of ours, or an even share if that is more.
         total = len(self._reconciler.slots) + sum(member.load for member in others)
         share = max(self._most, math.ceil(total / max(1, len(others))))
         plan: Moves = {}
-        for id, kind, target, budget in await self._database.fetch(
-            SQL["movable"], self._me, kinds, ids, PLAN
-        ):
+        movable = await self._database.fetch(SQL["movable"], self._me, kinds, ids, most)
+        unaimed = [row["id"] for row in movable if row["target"] not in ids]
+        needs = await offers.needs(self._database, unaimed, others)
+        for id, kind, target, budget in movable:
             slot = self._reconciler.slots.get(id)
             if slot is None or slot.phase != "running":
                 continue
             if target not in ids:
-                if (member := placement.successor(others, kind, share)) is None:
+                if (member := placement.successor(others, needs[id], share)) is None:
                     continue
                 member.load += 1
                 target = member.id
             budget = in_force(budget, self._kinds[kind].options.budget)
             plan.setdefault(budget, deque()).append((slot, target))
-        return plan
+        # Those that only this service can run must not hide the rest.
+        return await self._plan(None) if not plan and len(movable) == most else plan
 
     async def _batch(self, plan: Moves) -> list[Slot]:
         batches_left = max(1.0, (self.deadline - self._loop.time()) / PAUSE / 4)

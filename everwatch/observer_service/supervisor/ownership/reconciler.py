@@ -157,7 +157,7 @@ class Reconciler:
     def _missed(self, slot: Slot, claims: Claims) -> None:
         row, tick = claims.missed.get(slot.id), self._settings.tick
         patient = self.locked.age(slot.id) < tick
-        slots.miss(slot, row, self._me, self._runners.kinds, claims.buried, patient=patient)
+        slots.miss(slot, row, self._me, claims.buried, patient=patient)
         if slot.phase == "parked" and row and row.owner is not None:
             patience, watcher = asyncio.get_running_loop().time() + 2 * tick, self._duties.watcher
             self._parked.setdefault(row.owner, []).append((patience, slot))

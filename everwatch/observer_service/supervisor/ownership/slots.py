@@ -5,11 +5,11 @@ claiming ─▶ running ─▶ ending ─▶ releasing ─▶ gone, or claiming 
 parked ─▶ voiding ─▶ gone       parked: the row has another owner, who may be dead
 """
 
-from collections.abc import Container
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from everwatch.observer_service.ipc.wire import Misfit
 from everwatch.observer_service.supervisor.ownership.start_queue import Delivery
 from everwatch.observer_service.supervisor.runners.handle import Handle
 
@@ -32,6 +32,8 @@ class Slot(Struct):
     # It is to leave this service, for `target` or else for any other.
     leaving: bool = False
     target: int | None = None
+    # Why its runner has refused it.
+    misfit: Misfit | None = None
 
 
 class Miss(NamedTuple):
@@ -39,7 +41,8 @@ class Miss(NamedTuple):
 
     owner: int | None
     epoch: int
-    kind: str
+    # Whether this service may take it.
+    fits: bool
 
 
 class Owned(NamedTuple):
@@ -75,15 +78,14 @@ def win(slot: Slot, epoch: int) -> None:
     slot.phase = "releasing" if slot.ordered >= epoch or slot.leaving else "running"
 
 
-def miss(
-    slot: Slot, row: Miss | None, me: int, kinds: Container[str], buried: set[int], *, patient: bool
-) -> None:
+def miss(slot: Slot, row: Miss | None, me: int, buried: set[int], *, patient: bool) -> None:
     """`row` is None if the ticket is stale."""
     if row and row.owner == me:
         slot.epoch, slot.phase = row.epoch, "releasing"
+        slot.leaving = slot.leaving or not row.fits
     elif row is None or slot.delivery is None:
         slot.phase = "gone"
-    elif row.kind in kinds if row.owner is None else row.owner in buried:
+    elif row.fits if row.owner is None else row.owner in buried:
         # It was only locked, but must not keep a slot from others for long. Upkeep offers it again.
         slot.phase = "claiming" if patient else "voiding"
     else:

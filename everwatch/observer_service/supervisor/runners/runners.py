@@ -94,6 +94,9 @@ class Runners:
         """Whether a new observer that shares a runner would get one that is up."""
         return any(runner.phase == "up" for runner in self._shared[: self._resources.processes])
 
+    def any_up(self) -> Handle | None:
+        return next((runner for runner in self._shared if runner.phase == "up"), None)
+
     def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Handle:
         plain = self.kinds[begin.kind].plain
         solo = solo or plain
@@ -232,10 +235,7 @@ class Runners:
         if hello is None:
             problem: str | None = "it died while importing"
         else:
-            lacking = self.kinds.keys() - {
-                KindInfo.model_validate_json(k).name for k in hello.kinds
-            }
-            problem = hello.error or (f"kind {min(lacking)} is gone" if lacking else None)
+            problem = hello.error or _changed(self.kinds, hello.kinds)
         self._boot_ended(runner, problem)
         if runner.solo and not runner.observers:
             runner.retire()
@@ -301,3 +301,14 @@ class Runners:
             who = "a neighbour" if culprit is not None else "it, a neighbour or the machine"
             fates |= dict.fromkeys(group, Fate(f"{who} {cause.what}", runner, kills=kills))
         return fates
+
+
+def _changed(registered: dict[str, KindInfo], loaded: list[str]) -> str | None:
+    """How the code on disk has ceased to be what the service was given observers for."""
+    now = {info.name: info.version for info in map(KindInfo.model_validate_json, loaded)}
+    for name, info in sorted(registered.items()):
+        if name not in now:
+            return f"kind {name} is gone"
+        if now[name] != info.version:
+            return f"kind {name} is now version {now[name]}; restart the service"
+    return None

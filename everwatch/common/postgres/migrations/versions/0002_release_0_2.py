@@ -63,6 +63,7 @@ def upgrade() -> None:
     )
     _orders()
     _events()
+    _versions()
     _list_secrets()
     _secrets()
     _streams()
@@ -200,5 +201,27 @@ def _events() -> None:
         _required("fill", sa.Double()),
         _required("missed", number, "0"),
         sa.Column("warned_at", time),
+        schema=SCHEMA,
+    )
+
+
+def _versions() -> None:
+    op.add_column("services", _required("offers", sa.JSON(), "'[]'"), schema=SCHEMA)
+    op.add_column("services", _required("code", sa.Text(), "''"), schema=SCHEMA)
+    for name in ("state_version", "run_version"):
+        op.add_column("observers", _required(name, sa.Integer(), "1"), schema=SCHEMA)
+    optional: dict[str, Any] = {"back_to": sa.Integer(), "checked": sa.Text()}
+    optional |= {"refused_by": sa.ARRAY(sa.BigInteger()), "refused_in": sa.BigInteger()}
+    for name, kind in optional.items():
+        op.add_column("observers", sa.Column(name, kind), schema=SCHEMA)
+    op.create_table(
+        "questions",
+        sa.Column("id", sa.BigInteger(), sa.Identity(), primary_key=True),
+        _required("service", sa.BigInteger()),
+        _required("kind", sa.Text()),
+        _required("params", sa.ARRAY(sa.LargeBinary())),
+        sa.Column("answer", sa.LargeBinary()),
+        _required("at", sa.DateTime(timezone=True), "now()"),
+        prefixes=["UNLOGGED"],
         schema=SCHEMA,
     )
