@@ -198,6 +198,28 @@ observers = Table(
     # The observer of its name that must end before it starts, and whether it takes that state.
     Column("follows", BigInteger),
     column("inherits", Boolean, "false"),
+    # A group's own row has this and the status `group`. It never runs.
+    Column("per_observer", Integer),
+    # Of a group's observer: the group's row, the N of `NAME.N`, and how many items it has.
+    Column("head", BigInteger),
+    Column("number", Integer),
+    column("size", Integer, "0"),
+    # How often its items have changed, and the count at which its copy last learnt them.
+    column("dealt", BigInteger, "0"),
+    column("heard", BigInteger, "0"),
+    # With standby: the other copy's row, and whether this is the second, which has no `size`.
+    Column("twin", BigInteger),
+    column("standby", Boolean, "false"),
+    Column("max_per_service", Integer),
+    # It may share a service with its twin, or with too many of its group.
+    column("crowded", Boolean, "false"),
+    # Since when it waits for its twin, to move to `target` or for the restart that it is `owed`.
+    Column("turn_at", Time),
+    column("owed", Boolean, "false"),
+    partial("observers_members", "head", "number", where="head IS NOT NULL"),
+    partial("observers_room", "head", "size", where="size > 0"),
+    partial("observers_redealt", "owner", where="dealt <> heard"),
+    partial("observers_unsettled", "pool", where="crowded OR turn_at IS NOT NULL"),
     Index("observers_name", "name", "grave", unique=True),
     partial("observers_owner", "owner", where="owner IS NOT NULL"),
     partial("observers_waiting", "pool", where="owner IS NULL AND status = 'created'"),
@@ -213,6 +235,16 @@ observers = Table(
     ),
     partial("observers_following", "follows", where="follows IS NOT NULL"),
     partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
+)
+
+# Which observer of a group has each item. A standby has those of its twin.
+items = Table(
+    "items",
+    metadata,
+    key("head", BigInteger),
+    key("item", Key),
+    column("observer", BigInteger),
+    Index("items_observer", "observer"),
 )
 
 history = Table(

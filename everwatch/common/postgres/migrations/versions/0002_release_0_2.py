@@ -63,6 +63,7 @@ def upgrade() -> None:
     )
     _orders()
     _events()
+    _groups()
     _versions()
     _list_secrets()
     _secrets()
@@ -148,6 +149,34 @@ def _secrets() -> None:
         " USING gin (((spec -> 'secrets')::jsonb))"
         """ WHERE grave = 0 AND strpos(spec::text, '"secrets"') > 0"""
     )
+
+
+def _groups() -> None:
+    number, flag = sa.BigInteger(), sa.Boolean()
+    for column in (
+        *(sa.Column(name, sa.Integer()) for name in ("per_observer", "number", "max_per_service")),
+        *(sa.Column(name, number) for name in ("head", "twin")),
+        *(_required(name, number, "0") for name in ("dealt", "heard")),
+        *(_required(name, flag, "false") for name in ("standby", "crowded", "owed")),
+        _required("size", sa.Integer(), "0"),
+        sa.Column("turn_at", sa.DateTime(timezone=True)),
+    ):
+        op.add_column("observers", column, schema=SCHEMA)
+    for index, columns, where in (
+        ("observers_members", ["head", "number"], "head IS NOT NULL"),
+        ("observers_room", ["head", "size"], "size > 0"),
+        ("observers_redealt", ["owner"], "dealt <> heard"),
+        ("observers_unsettled", ["pool"], "crowded OR turn_at IS NOT NULL"),
+    ):
+        op.create_index(index, "observers", columns, schema=SCHEMA, postgresql_where=sa.text(where))
+    op.create_table(
+        "items",
+        sa.Column("head", number, primary_key=True, autoincrement=False),
+        sa.Column("item", sa.Text(collation="C"), primary_key=True),
+        _required("observer", number),
+        schema=SCHEMA,
+    )
+    op.create_index("items_observer", "items", ["observer"], schema=SCHEMA)
 
 
 def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any]:
