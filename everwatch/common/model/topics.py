@@ -1,5 +1,6 @@
 """Topics and their patterns, with the meaning that an AMQP topic exchange gives them."""
 
+import hashlib
 from itertools import takewhile
 
 LIFECYCLE = "everwatch.observer"
@@ -24,6 +25,19 @@ def check_topic(topic: str) -> str:
 def _check_text(text: str) -> None:
     if not isinstance(text, str) or not text.isprintable() or not 0 < len(text.encode()) <= 255:
         raise ValueError("a topic is 1 to 255 bytes of printable text")
+
+
+def named(prefix: str, name: str) -> str:
+    """`PREFIX.NAME`, shortened if need be: a name is limited in characters, a topic in bytes."""
+    whole = f"{prefix}.{name}".encode()
+    if len(whole) <= 255:
+        return whole.decode()
+    return f"{whole[:240].decode(errors='ignore')}-{hashlib.sha256(whole).hexdigest()[:12]}"
+
+
+def gap(kind: str, name: str) -> str:
+    """Where an observer says what it may have missed."""
+    return named(f"gap.{kind}", name)
 
 
 def matches(pattern: str, topic: str) -> bool:

@@ -33,6 +33,7 @@ from everwatch.common.util import masking
 from everwatch.observer_service.api.calls.caller import Caller
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.items import Items
+from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.ipc.wire import Done
 
 T = TypeVar("T")
@@ -101,13 +102,19 @@ class Context:
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
-        """Its data is incomplete meanwhile, so its other copy is not taken away on that account."""
-        warming, id = self._copy.supervisor.warming, self._current().id
-        warming.append(id)
+        """Its data is incomplete meanwhile: a gap lasts, and its other copy is not taken away."""
+        copy = self._current()
+        warming = copy.supervisor.warming
+        warming.append(copy.id)
         try:
             yield
+        except BaseException:
+            copy.supervisor.beats.pop(copy.id, None)
+            raise
         finally:
-            warming.remove(id)
+            warming.remove(copy.id)
+        if copy.context is self and copy.id not in warming:
+            copy.sighted()
 
     def hide(self, secret: str) -> None:
         """Treat a value as a secret, such as a token that a login has returned."""
@@ -144,6 +151,11 @@ class Context:
         Returns once that is durable. If the caller is cancelled meanwhile, it may still happen.
         """
         copy = self._current()
+        if copy.pair is not None:
+            raise Fatal(
+                "`commit` is refused with `standby`, since the two copies share no state; "
+                "use `emit` with an id, or leave `standby` out"
+            )
         dumped = dump_changes(changes or {})
         outgoing = [
             event
@@ -172,8 +184,9 @@ class Context:
         if ids := None if id is None else [id]:
             check_ids(ids)
         if copy.full:
-            await copy.room(self)
+            await self._room()
         copy.emit(topic, bodies, ids)
+        copy.beat()
 
     async def emit_many(
         self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None = None
@@ -188,9 +201,10 @@ class Context:
             if len(ids) != len(bodies):
                 raise ValueError(f"there are {len(ids)} ids for {len(bodies)} bodies")
         if copy.full:
-            await copy.room(self)
+            await self._room()
         if bodies:
             copy.emit(topic, bodies, ids)
+            copy.beat()
 
     async def acquire(self, budget: str, cost: int = 1) -> None:
         """Wait until the fleet-wide budget allows `cost` more, then act at once."""
@@ -225,6 +239,10 @@ class Context:
         Asking for the next event acknowledges the last, from this iterator or a new one.
         """
         return _Reader(self, idle)
+
+    async def _room(self) -> None:
+        await self._copy.wait(self._copy.room())
+        self._copy.fence(self)
 
     def _inbox(self) -> Inbox:
         copy = self._current()

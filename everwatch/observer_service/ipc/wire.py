@@ -3,7 +3,7 @@
 import struct
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.lifecycle import Outcome
@@ -50,6 +50,8 @@ class Begin(Message):
     # Of the stored secrets that it lists: the values, and why the others cannot be decrypted.
     secrets: dict[str, str] | None = None
     unreadable: dict[str, str] | None = None
+    # Up to when its earlier copies had data, in Unix seconds, if there were any.
+    seen: float | None = None
 
 
 class Deal(Message):
@@ -57,6 +59,13 @@ class Deal(Message):
 
     id: int
     items: list[str]
+
+
+class Noted(Message):
+    """Notes from the copy's partner."""
+
+    id: int
+    lines: bytes
 
 
 class Cancel(Message):
@@ -204,6 +213,15 @@ class Emit(Call):
     """Many copies' events. The runner has fenced each, and sends it ahead of its copy's `Ended`."""
 
     events: list[Envelope]
+    # For the same transaction: lines for the partners of copies, by the partner's id.
+    notes: list[tuple[int, bytes]] = field(default_factory=list)
+
+
+class Listen(Call):
+    """Answered once the notes of the copy's partner will reach it."""
+
+    id: int
+    epoch: int
 
 
 class Acquire(Call):
@@ -231,7 +249,7 @@ class Fetch(Call):
     after: int = 0
 
 
-Down = Begin | Deal | Cancel | Check | Ping | Done | Stale | Denied | Permit | Fetched
+Down = Begin | Deal | Noted | Cancel | Check | Ping | Done | Stale | Denied | Permit | Fetched
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
-FromCopy = Commit | Told | Tried | Ended | Stuck | Acquire | Fetch
+FromCopy = Commit | Told | Tried | Ended | Stuck | Listen | Acquire | Fetch
 Up = FromCopy | Hello | Forked | Pulse | Checked | Hold | Emit | Withdraw

@@ -53,6 +53,9 @@ class Runner:
                 copy = Copy(self.supervisor, self._kinds[message.kind], message)
                 self._copies[message.id] = copy
                 contextvars.Context().run(copy.begin, message)
+            case wire.Noted():
+                if (noted := self._copies.get(message.id)) and noted.pair:
+                    noted.pair.hear(message.lines)
             case wire.Answer():
                 self.supervisor.answered(message)
             case wire.Cancel():

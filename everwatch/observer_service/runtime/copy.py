@@ -101,7 +101,7 @@ class Copy(Caller):
             tracing.mark_start(begin.trace, self.name, self.epoch)
         if begin.blame:
             self._spawn(self._after(Crashed(begin.blame[0]), begin.blame[1]))
-        elif begin.wait > 0 or self.run_options.budget or self.run_options.hours:
+        elif begin.wait > 0 or self.run_options.budget or self.run_options.hours or self.pair:
             self._spawn(self._again(begin.wait))
         else:
             self._attempt(announce=not begin.announced)
@@ -190,6 +190,8 @@ class Copy(Caller):
         if task is not self.task:
             return
         attempt, self.context = self.context is not None, None
+        if attempt:
+            self.blinded()
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
@@ -207,7 +209,7 @@ class Copy(Caller):
             # What it emitted is with the supervisor, which sends it ahead of the release.
             if self.final:
                 self._spawn(self._conclude(*self.final))
-            elif self.children or self.offspring:
+            elif self.children or self.offspring or (self.pair and self.pair.busy):
                 self._spawn(self._settle())
             else:
                 self._end("cancelled", "")
@@ -253,6 +255,9 @@ class Copy(Caller):
                 elif ended and not left.work:
                     self.offspring = None
         supervisor.ending.pop(self.id, None)
+        if (pair := self.pair) and (self.stopping or self.final):
+            # Within a second or so, what it holds is either noted or published.
+            await pair.until(lambda: not pair.busy)
         if self.committing is not None and not self.committing.done():
             await self.wait(asyncio.shield(self.committing))
 
@@ -347,6 +352,8 @@ class Copy(Caller):
             self.tell("throttled", status, f"waiting for budget {budget}")
 
     async def _ready(self, wait: float) -> None:
+        if self.pair and not self.attempts:
+            await self.listen()
         if wait > 0:
             await self.supervisor.back_off(wait)
         if budget := self.run_options.budget:

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 from typing import TypeVar
 
-from everwatch.common.model import batches
 from everwatch.common.model.events import Envelope, Event
 from everwatch.common.model.messages import Live
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.known_secrets import Forms, Secrets
+from everwatch.observer_service.api.calls.emitter import Emitter
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.state import State
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
@@ -22,21 +22,23 @@ A = TypeVar("A", bound=wire.Answer)
 
 # A wait in `ctx.acquire` that is longer than this becomes the observer's reason.
 NOTABLE_WAIT = 2.0
+# Repeats are better than a copy that does not start.
+LISTEN_WAIT = 1.0
 
 
-class Caller:
+class Caller(Emitter):
     """The base of `Copy`, which adds its life. One object for both keeps an observer small."""
 
     __slots__ = (
-        "_secrets", "_state", "attempts", "committing", "context", "emitted", "epoch", "failures",
-        "id", "inbox", "kind", "last_beat", "name", "run_options", "supervisor", "waiting",
+        "_secrets", "_state", "attempts", "committing", "context", "epoch", "failures", "inbox",
+        "last_beat", "waiting",
     )  # fmt: skip
 
     def __init__(
         self, supervisor: SupervisorClient, kind: Kind, begin: wire.Begin, run_options: RunOptions
     ) -> None:
-        self.supervisor, self.kind, self.run_options = supervisor, kind, run_options
-        self.id, self.epoch, self.name = begin.id, begin.epoch, begin.name
+        Emitter.__init__(self, supervisor, kind, begin, run_options)
+        self.epoch = begin.epoch
         self.failures = begin.attempt
         self._state = State(begin.state) if begin.state else None
         self._secrets: Secrets | None = None
@@ -44,7 +46,6 @@ class Caller:
         self.context: object = None
         self.inbox: Inbox | None = None
         self.committing: asyncio.Future[wire.Answer] | None = None
-        self.emitted: asyncio.Future[wire.Answer] | None = None
         self.last_beat = 0.0
         self.waiting = self.attempts = 0
 
@@ -80,7 +81,7 @@ class Caller:
         raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
 
     def beat(self) -> None:
-        self.supervisor.beats[self.id] = time.time()
+        self.seen = self.supervisor.beats[self.id] = time.time()
         self.last_beat = self.supervisor.loop.time()
 
     async def wait(self, call: Awaitable[T]) -> T:
@@ -96,27 +97,10 @@ class Caller:
                 now = self.supervisor.loop.time()
                 self.last_beat = min(now, self.last_beat + now - began)
 
-    def envelopes(
-        self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None
-    ) -> list[Envelope]:
-        ids, now = ids or self.supervisor.new_ids(len(bodies)), time.time()
-        if self.run_options.batch:
-            return list(batches.pack(ids, topic, bodies, self.name, now))
-        pairs = zip(ids, bodies, strict=True)
-        return [Envelope(id, topic, bytes(body), self.name, now) for id, body in pairs]
-
-    @property
-    def full(self) -> bool:
-        return self.supervisor.full(self.name)
-
-    async def room(self, context: object) -> None:
-        await self.wait(self.supervisor.room(self.name))
-        self.fence(context)
-
-    def emit(self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None) -> None:
-        for event in self.envelopes(topic, bodies, ids):
-            self.emitted = self.supervisor.emit(event)
-        self.beat()
+    async def listen(self) -> None:
+        """Have its partner's notes brought here, or it would repeat what they name."""
+        call = self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, self.epoch))
+        await asyncio.wait([call], timeout=LISTEN_WAIT)
 
     async def confirmed(self) -> None:
         """Wait until the broker has what was emitted, so that nothing durable runs ahead of it."""

@@ -47,6 +47,7 @@ class SupervisorClient:
         self._origin = f"{secrets.token_hex(10)}-"
         self._calls: dict[int, asyncio.Future[Answer]] = {}
         self._batch: tuple[list[Envelope], asyncio.Future[Answer]] | None = None
+        self._notes: list[tuple[int, bytes]] = []
         self._unconfirmed = 0
         self._by_source: dict[str, int] = {}
         # Those that wait for room, the longest waiting first.
@@ -66,6 +67,8 @@ class SupervisorClient:
 
     def take_beats(self) -> dict[int, float]:
         """When each copy last had data, if it has had any since the last call."""
+        # No beat goes ahead of its events, or a gap could begin too late.
+        self.flush()
         beats, self.beats = self.beats, {}
         for id in self.warming:
             beats.pop(id, None)
@@ -100,13 +103,22 @@ class SupervisorClient:
 
     def emit(self, event: Envelope) -> asyncio.Future[Answer]:
         """Add to this turn's batch. The future ends when the broker has confirmed the batch."""
-        if self._batch is None:
-            self._batch = ([], self.loop.create_future())
-            self.loop.call_soon(self.flush)
-        self._batch[0].append(event)
+        events, confirmed = self._batch or self._open_batch()
+        events.append(event)
         self._unconfirmed += (size := batches.size(event) + EMIT_OVERHEAD)
         self._by_source[event.source] = self._by_source.get(event.source, 0) + size
-        return self._batch[1]
+        return confirmed
+
+    def note(self, partner: int, line: bytes) -> None:
+        """It goes in one transaction with this turn's events."""
+        if self._batch is None:
+            self._open_batch()
+        self._notes.append((partner, line))
+
+    def _open_batch(self) -> tuple[list[Envelope], asyncio.Future[Answer]]:
+        self._batch = ([], self.loop.create_future())
+        self.loop.call_soon(self.flush)
+        return self._batch
 
     def flush(self) -> None:
         """Send this turn's batch."""
@@ -119,7 +131,8 @@ class SupervisorClient:
         confirmed.add_done_callback(lambda _: self._free(sizes))
         number = next(self.numbers)
         self._calls[number] = confirmed
-        self.send(Emit(number, batches.merge(events)))
+        notes, self._notes = self._notes, []
+        self.send(Emit(number, batches.merge(events), notes))
 
     def _free(self, sizes: dict[str, int]) -> None:
         for source, size in sizes.items():

@@ -106,6 +106,9 @@ class Ownership:
                     stateful.append(id)
             begins = (begin for begin, _ in claims.won.values())
             await stored_secrets.attach(connection, self._keyring, begins)
+            if again := [id for id, (begin, _) in claims.won.items() if begin.epoch > 1]:
+                for id, seen in await connection.fetch(SQL["seen"], again):
+                    claims.won[id][0].seen = seen
             if stateful:
                 claims.stateful = dict(map(tuple, await connection.fetch(SQL["sizes"], stateful)))
         return claims

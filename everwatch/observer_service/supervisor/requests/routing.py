@@ -1,6 +1,7 @@
 """Takes each message from a runner to the part of the supervisor that deals with it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -13,6 +14,7 @@ from everwatch.observer_service.supervisor.ownership.reconciler import Reconcile
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 from everwatch.observer_service.supervisor.requests.commits import Commits
 from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
+from everwatch.observer_service.supervisor.requests.partner_notes import PartnerNotes, gathered
 from everwatch.observer_service.supervisor.requests.permits import Permits
 from everwatch.observer_service.supervisor.requests.telemetry import Telemetry
 from everwatch.observer_service.supervisor.runners.handle import Handle
@@ -35,8 +37,9 @@ class Requests:
         self._commits = Commits(me, duties, self.inbox_reads.wake)
         self.stored = self._commits.stored
         self._permits = Permits(duties.database, tasks.create_task)
+        self._notes = PartnerNotes(duties.installation, me, self._noted)
         self._emits: Batcher[Emitted] = Batcher(
-            self._publish, 2000, lambda each: 1 if callable(each) else len(each[1].events)
+            self._publish, 2000, lambda each: 1 if callable(each) else len(each[1].events) or 1
         )
         # Observers that have ended and wait for the broker to confirm their events.
         self._flushing: dict[int, Callable[[], None]] = {}
@@ -49,7 +52,7 @@ class Requests:
                 self.inbox_reads.sweeps,
                 self._emits,
             )
-            for part in (*queues, self.telemetry):
+            for part in (*queues, self._notes, self.telemetry):
                 tasks.create_task(part.run())
             tasks.create_task(self._commits.watch_outbox(self._settings.tick))
 
@@ -73,6 +76,7 @@ class Requests:
 
         def stored() -> None:
             self.inbox_reads.forget(slot.id)
+            self._notes.forget(slot.id)
             self.stored.pop(slot.id, None)
             if self._emits.idle or self._emits.delay > self._settings.tick:
                 then()
@@ -118,13 +122,24 @@ class Requests:
             case wire.Told(id, epoch, event, status, reason):
                 slot.reports += 1
                 self.telemetry.report(Report(id, epoch, slot.reports, event, status, reason))
+            case wire.Listen():
+                self._notes.listen(slot.id, partial(runner.send, wire.Done(message.call)))
             case wire.Acquire():
                 self._permits.ask(runner, message)
             case wire.Stuck():
                 self._reconciler.evict(runner, message)
 
+    def _noted(self, observer: int, lines: bytes) -> None:
+        if (slot := self._reconciler.slots.get(observer)) and slot.runner:
+            slot.runner.send(wire.Noted(observer, lines))
+
     async def _publish(self, batch: list[Emitted]) -> None:
-        if events := [event for each in batch if not callable(each) for event in each[1].events]:
-            await persist("emitting", partial(self._publisher.events, events))
+        emits = [each[1] for each in batch if not callable(each)]
+        events = [event for emit in emits for event in emit.events]
+        notes = gathered(note for emit in emits for note in emit.notes)
+        if events or notes:
+            self.telemetry.unsent_since = events[0].time if events else time.time()
+            await persist("emitting", partial(self._publisher.events, events, notes))
+            self.telemetry.unsent_since = None
         for each in batch:
             each() if callable(each) else each[0].send(wire.Done(each[1].call))

@@ -28,6 +28,8 @@ class Telemetry:
         self.reports = Batcher(self._publish)
         self._unapplied: dict[int, Report] = {}
         self._beats: dict[int, float] = {}
+        # When the oldest event that the broker has yet to confirm was emitted.
+        self.unsent_since: float | None = None
         self._lines: deque[LogLine] = deque(maxlen=LOG_LINES_KEPT)
 
     def report(self, report: Report) -> None:
@@ -58,7 +60,8 @@ class Telemetry:
         turn = islice(self._beats, max(CHUNK, len(self._beats) // 5))
         for ids in chunks(sorted(turn), CHUNK):
             async with self._database.connection() as connection:
-                await connection.execute(SQL["beats"], ids, [self._beats.pop(id) for id in ids])
+                times = [self._beats.pop(id) for id in ids]
+                await connection.execute(SQL["beats"], ids, times, self.unsent_since)
 
     async def _publish(self, reports: list[Report]) -> None:
         await persist("reporting", partial(self._publisher.reports, reports))

@@ -1,7 +1,8 @@
 -- name: beats
-INSERT INTO everwatch.beats (observer, at)
-SELECT id, to_timestamp(at) FROM unnest($1::bigint[], $2::float8[]) u(id, at)
-ON CONFLICT (observer) DO UPDATE SET at = excluded.at
+INSERT INTO everwatch.beats (observer, at, sent)
+SELECT id, to_timestamp(at), to_timestamp($3::float8)
+FROM unnest($1::bigint[], $2::float8[]) u(id, at)
+ON CONFLICT (observer) DO UPDATE SET at = excluded.at, sent = excluded.sent
 
 -- name: logs
 INSERT INTO everwatch.logs (observer, epoch, at, level, message, service)

@@ -1,0 +1,1 @@
+"""How the two copies of an entry with `standby` publish each event once."""
