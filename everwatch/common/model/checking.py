@@ -51,7 +51,7 @@ def faults(error: ValidationError, params: bytes, schema: dict[str, Any]) -> lis
 
 
 def summary(found: Sequence[Fault]) -> str:
-    return "; ".join(map(str, found[:3]))
+    return storable("; ".join(map(str, found[:3])), 600)
 
 
 class _Reader:

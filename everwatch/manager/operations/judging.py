@@ -26,7 +26,7 @@ from everwatch.manager.store import lookup
 PATIENCE = 2.0
 QUESTION_BYTES = 256 * 1024
 # A validator may look at its machine, so a refusal is put to so many services with that code.
-OPINIONS = 0
+OPINIONS = 3
 
 Refused = dict[bytes, list[Fault]]
 

@@ -77,6 +77,11 @@ class Context:
         return self._copy.state
 
     @property
+    def state_version(self) -> int:
+        """The version that wrote the state. It is the kind's own once a commit has changed a key."""
+        return self._copy.state._version or self._copy.kind.info.version
+
+    @property
     def budget(self) -> str | None:
         """The budget that its starts draw on, if it has one."""
         return self._copy.run_options.budget

@@ -15,6 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from pydantic import ValidationError
+
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
@@ -50,9 +53,11 @@ class Runner:
     def _received(self, message: wire.Down) -> None:
         match message:
             case wire.Begin():
-                copy = Copy(self.supervisor, self._kinds[message.kind], message)
-                self._copies[message.id] = copy
-                contextvars.Context().run(copy.begin, message)
+                self._begin(message)
+            case wire.Check():
+                judge = self._kinds[message.kind].parameters.faults
+                faults = msgspec.json.encode([judge(params) for params in message.params])
+                self.pipe.send(wire.Checked(message.question, faults))
             case wire.Noted():
                 if (noted := self._copies.get(message.id)) and noted.pair:
                     noted.pair.hear(message.lines)
@@ -66,6 +71,17 @@ class Runner:
                 beats, self.supervisor.beats = self.supervisor.beats, {}
                 self.pipe.send(wire.Pulse(beats, self._recent.take()))
                 self._find_stuck(message.outage)
+
+    def _begin(self, begin: wire.Begin) -> None:
+        try:
+            copy = Copy(self.supervisor, self._kinds[begin.kind], begin)
+        except ValidationError as error:
+            option = ".".join(map(str, error.errors()[0]["loc"]))
+            reason = storable(f"its release of Everwatch does not take the option {option}", 300)
+            self.pipe.send(wire.Ended(begin.id, begin.epoch, "failed", reason, "spec"))
+            return
+        self._copies[begin.id] = copy
+        contextvars.Context().run(copy.begin, begin)
 
     def _find_stuck(self, outage: bool) -> None:
         now, ending = self.supervisor.loop.time(), self.supervisor.ending

@@ -40,7 +40,7 @@ class Caller(Emitter):
         Emitter.__init__(self, supervisor, kind, begin, run_options)
         self.epoch = begin.epoch
         self.failures = begin.attempt
-        self._state = State(begin.state) if begin.state else None
+        self._state = State(begin.state, begin.state_version) if begin.state else None
         self._secrets: Secrets | None = None
         # The `ctx` of the attempt under way. Any other is fenced.
         self.context: object = None

@@ -71,8 +71,10 @@ class Ownership:
             if len(won) < len(slots):
                 taken = {row[0] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
-                unfit = await self._fitness.vet(connection, list(rest))
-                for row in await connection.fetch(observers.SQL["inspect"], list(rest)):
+                rows = await connection.fetch(observers.SQL["inspect"], list(rest))
+                free = [row["id"] for row in rows if row["owner"] in (None, self._me)]
+                unfit = await self._fitness.vet(connection, free)
+                for row in rows:
                     slot, ours = rest[row["id"]], row["owner"] == self._me
                     if ours and row["epoch"] != slot.epoch and not row["ordered"]:
                         # An earlier try of this claim had landed.

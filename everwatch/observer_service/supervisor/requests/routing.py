@@ -111,6 +111,7 @@ class Requests:
     def _from_copy(self, runner: Handle, slot: Slot, message: wire.FromCopy) -> None:
         match message:
             case wire.Ended():
+                slot.misfit = message.misfit
                 self._reconciler.ended(slot, message.outcome, message.reason)
             case wire.Commit() | wire.Tried():
                 self._commits.add(runner, message.epoch, message)
