@@ -5,6 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from everwatch.cli.client.client import Client, Refused, Unfinished, Unreachable
+    from everwatch.common.model.call_errors import (
+        Busy,
+        CallError,
+        CallTimeout,
+        HandlerError,
+        Interrupted,
+        Moving,
+        NotRunning,
+        Paused,
+        UnknownMethod,
+        UnknownObserver,
+    )
     from everwatch.common.model.events import Event
     from everwatch.common.model.numbers import exact
     from everwatch.common.model.references import literal
@@ -15,16 +27,26 @@ if TYPE_CHECKING:
     from everwatch.observer_service.runtime.plain.context import PlainContext
 
 __all__ = [
+    "Busy",
+    "CallError",
+    "CallTimeout",
     "Client",
     "Context",
     "Event",
     "EverwatchError",
     "Fatal",
     "Fenced",
+    "HandlerError",
+    "Interrupted",
+    "Moving",
+    "NotRunning",
+    "Paused",
     "PlainContext",
     "Refused",
     "RetryAfter",
     "Unfinished",
+    "UnknownMethod",
+    "UnknownObserver",
     "Unreachable",
     "exact",
     "literal",
@@ -35,6 +57,10 @@ __all__ = [
 # Imported on first use: a runner needs no HTTP client, and the CLI no runner.
 _HOMES = {
     "cli.client.client": ("Client", "Refused", "Unfinished", "Unreachable"),
+    "common.model.call_errors": (
+        *("Busy", "CallError", "CallTimeout", "HandlerError", "Interrupted", "Moving"),
+        *("NotRunning", "Paused", "UnknownMethod", "UnknownObserver"),
+    ),
     "common.model.events": ("Event",),
     "common.model.numbers": ("exact",),
     "common.model.references": ("literal",),

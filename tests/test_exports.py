@@ -8,7 +8,8 @@ from everwatch import Context
 
 EXPORTS = {
     "everwatch": "Client Context Event EverwatchError Fatal Fenced PlainContext Refused "
-    "RetryAfter Unfinished Unreachable exact literal observer retry",
+    "Busy CallError CallTimeout HandlerError Interrupted Moving NotRunning Paused UnknownMethod "
+    "UnknownObserver RetryAfter Unfinished Unreachable exact literal observer retry",
     "everwatch.flows": "BACK TIMEOUT Change Entry Flow Flows Machine On Position Refusal Step saga",
     "everwatch.testing": "Trial connect",
 }

@@ -12,6 +12,7 @@ import typer
 
 from everwatch.cli.client.errors import Faults, Unreachable
 from everwatch.cli.commands import (
+    calling,
     events,
     fleet,
     foreground,
@@ -33,7 +34,7 @@ COMMANDS: tuple[Callable[..., Any], ...] = (
     *(observers.list_, observers.show, observers.history, observers.logs, observers.state),
     *(manifests.apply, manifests.diff, manifests.export, manifests.rollouts),
     *(fleet.services, fleet.kinds, fleet.drain, fleet.rebalance),
-    *(events.tail, events.publish, events.inbox),
+    *(events.tail, events.publish, events.inbox, calling.call),
 )
 
 # Help in Rich would take longer to load than all the rest.

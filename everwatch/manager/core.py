@@ -16,6 +16,7 @@ from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes
 from everwatch.manager.store.statuses import Statuses
+from everwatch.manager.switchboard import Switchboard
 
 
 class Manager:
@@ -29,6 +30,7 @@ class Manager:
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)
         self.health = Health(self.writes, settings.term)
+        self.switchboard = Switchboard(self.installation, self.writes)
         self.rollouts = Bell()
         self.ready = False
         self.closing = asyncio.Event()
@@ -41,6 +43,7 @@ class Manager:
         async with self._turn, self.writes.transaction(LONG, lock=LOCK_ORDERS) as connection:
             changes = Changes(connection, self.catalog)
             yield changes
+        self.switchboard.forget_places()
         self.publisher.dispatch(changes.dispatch)
         if changes.subscribed:
             # So that an event published after our reply arrives. Upkeep makes good a failure.

@@ -9,10 +9,12 @@ import msgspec
 from pydantic import BaseModel
 
 from everwatch.cli.client import waiting
+from everwatch.cli.client.calling import Calling
 from everwatch.cli.client.errors import Refused, Unfinished, Unreachable
-from everwatch.cli.client.transport import PAGE, Transport, segment
+from everwatch.cli.client.transport import PAGE, Transport, encode, segment
 from everwatch.common import api
-from everwatch.common.model import numbers
+from everwatch.common.model import calls, numbers
+from everwatch.common.model.call_errors import CallError
 from everwatch.common.model.events import Event
 from everwatch.common.model.lifecycle import Verb
 from everwatch.common.model.spec import Entry
@@ -40,6 +42,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 120.0
     ) -> None:
         self._http = Transport(url, token, timeout)
+        self._calling = Calling(self._http)
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,6 +51,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        await self._calling.close()
         await self._http.close()
 
     async def _call(self, reply: type[M], method: str, path: str, body: Any = None, **q: Any) -> M:
@@ -252,6 +256,19 @@ class Client:
     ) -> api.Rollout:
         """Wait until it is done. Raises `Unfinished` once it is rolled back, or at the timeout."""
         return await waiting.poll(lambda: self.rollout(id), waiting.rollout_lacks, timeout, watch)
+
+    async def call(
+        self, name: str, method: str, data: Any = None, *, timeout: float = calls.TIMEOUT
+    ) -> Any:
+        """The reply of a running observer's handler, or a `CallError` that says why there is none.
+
+        It is carried out at most once, and never begun after the timeout.
+        """
+        try:
+            body = encode(data)
+        except Refused as error:
+            raise CallError(error.detail) from None
+        return await self._calling.call(name, method, body, timeout)
 
     async def publish(
         self, topic: str, data: Any = None, *, id: str | None = None

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import quote
@@ -73,7 +74,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not a JSON value")
 
 
-def _encode(body: Any) -> bytes:
+def encode(body: Any) -> bytes:
     try:
         # msgspec's own JSON would have null for NaN, and text for a `Decimal`.
         plain = msgspec.to_builtins(body, builtin_types=(Decimal, numbers.Number), enc_hook=_plain)
@@ -85,11 +86,18 @@ def _encode(body: Any) -> bytes:
 class Transport:
     """A pool of connections to one manager, opened on first use."""
 
-    def __init__(self, url: str | None, token: str | None, timeout: float = 120.0) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, timeout: float = 120.0, size: int = 100
+    ) -> None:
+        self._size = size
         self.url, self._token = locate(url, token)
         self._prefix = str(self.url).rstrip("/") + "/v1/"
         self._timeout = aiohttp.ClientTimeout(sock_connect=min(timeout, 10.0), sock_read=timeout)
         self._session: aiohttp.ClientSession | None = None
+
+    def another(self, size: int, timeout: float) -> "Transport":
+        """A second pool to the same manager."""
+        return Transport(str(self.url), self._token, timeout, size)
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,8 +140,17 @@ class Transport:
 
     async def lines(self, path: str, **query: Any) -> AsyncGenerator[bytes]:
         """The lines of a reply that never ends."""
+        async with aclosing(self.stream("GET", path, None, **query)) as lines:
+            async for line in lines:
+                yield line
+        raise Unreachable(f"the manager at {self.url} ended the stream")
+
+    async def stream(
+        self, method: str, path: str, body: Any, **query: Any
+    ) -> AsyncGenerator[bytes]:
+        """The lines of a reply, as they come."""
         try:
-            async with await self._send("GET", path, None, None, query) as response:
+            async with await self._send(method, path, body, None, query) as response:
                 if response.status >= 300 or "json" not in response.content_type:
                     raise self._refusal(response, await response.read())
                 rest = b""
@@ -143,7 +160,6 @@ class Transport:
                         yield line
         except _NETWORK as error:
             raise self._unreachable(error) from None
-        raise Unreachable(f"the manager at {self.url} ended the stream")
 
     async def _send(
         self,
@@ -155,7 +171,7 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE),
+                connector=aiohttp.TCPConnector(limit=self._size, keepalive_timeout=_KEEP_ALIVE),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=self._timeout,
                 max_line_size=MAX_HEADER_BYTES,
@@ -173,12 +189,12 @@ class Transport:
             if value is not None and value is not False
         }
         # The URL would silently lose text that is not UTF-8, and so select something else.
-        _encode(given)
+        encode(given)
         return await self._session.request(
             method,
             URL(self._prefix + path, encoded=True),
             params=given or None,
-            data=None if body is None else _encode(body),
+            data=body if body is None or isinstance(body, bytes) else encode(body),
             headers=headers,
             allow_redirects=False,
         )

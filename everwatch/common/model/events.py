@@ -70,14 +70,14 @@ class Envelope(Struct, array_like=True, gc=False):
         return event
 
 
-def dump_value(value: Any, what: str) -> bytes:
+def dump_value(value: Any, what: str, limit: int = MAX_VALUE_BYTES) -> bytes:
     """The JSON of a state value or of an event's data."""
     try:
         body = numbers.dump(value).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{what} is not JSON: {error}") from None
-    if len(body) > MAX_VALUE_BYTES:
-        raise ValueError(f"{what} takes {len(body)} bytes; the limit is {MAX_VALUE_BYTES}")
+    if len(body) > limit:
+        raise ValueError(f"{what} takes {len(body)} bytes; the limit is {limit}")
     return body
 
 

@@ -18,8 +18,10 @@ def problem(
     detail: str,
     errors: Sequence[FieldError] = (),
     headers: Mapping[str, str] | None = None,
+    type: str = "about:blank",
 ) -> Response:
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=[*errors])
+    title = HTTPStatus(status).phrase
+    body = Problem(type=type, title=title, status=status, detail=detail, errors=[*errors])
     return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)
 
 

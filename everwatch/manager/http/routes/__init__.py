@@ -1,6 +1,7 @@
 """The calls of the HTTP API. Requests are matched in this order, so the busiest come first."""
 
 from everwatch.manager.http.routes import (
+    calling,
     contents,
     events,
     manifests,
@@ -12,6 +13,6 @@ from everwatch.manager.http.routes import (
 
 ROUTES = [
     route
-    for module in (observers, orders, manifests, contents, events, services, secrets)
+    for module in (calling, observers, orders, manifests, contents, events, services, secrets)
     for route in module.routes.routes
 ]

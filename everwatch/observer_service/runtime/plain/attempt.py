@@ -21,7 +21,7 @@ from everwatch.observer_service.api.context import Context, log
 from everwatch.observer_service.api.errors import Crashed, Fatal
 from everwatch.observer_service.ipc.wire import Forked
 from everwatch.observer_service.runtime.plain import child
-from everwatch.observer_service.runtime.plain.frames import HEADER, Reference, Verb, frame
+from everwatch.observer_service.runtime.plain.frames import HEADER, Reference, Verb, begin_by, frame
 from everwatch.observer_service.runtime.plain.line import ATTEMPT, CONTEXT, STATE
 from everwatch.observer_service.runtime.spawning import family
 
@@ -163,7 +163,7 @@ class _Attempt:
             number = next(self._numbers)
             asked = self._asked[number] = self._loop.create_future()
             try:
-                self._send(Verb.ASK, number, (value.number, arguments))
+                self._send(Verb.ASK, number, (value.number, arguments, begin_by.get()))
                 verb, body = await asked
             finally:
                 del self._asked[number]

@@ -1,17 +1,27 @@
 """What a plain function's process and its parent say to each other: pickles, errors included."""
 
 import io
+import math
 import pickle
 import struct
 import traceback
 from collections.abc import Iterator, MappingView
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum, IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 # The verb, the number that pairs a question with its answer, and the size of the pickle.
 HEADER = struct.Struct("<BQQ")
+
+
+# When the call that is being answered may begin no more, on the clock of `kernel.now`.
+begin_by = ContextVar("begin_by", default=math.inf)
+
+
+class Late(Exception):
+    """A handler's turn came after that time, so it was not begun."""
 
 
 class Verb(IntEnum):

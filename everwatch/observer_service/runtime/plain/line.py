@@ -12,7 +12,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from everwatch.observer_service.runtime.plain.frames import HEADER, Reference, Verb, frame
+from everwatch.observer_service.ipc import kernel
+from everwatch.observer_service.runtime.plain.frames import HEADER, Late, Reference, Verb, frame
 
 # Targets of a question, beside references.
 CONTEXT, STATE, ATTEMPT = "context", "state", "attempt"
@@ -97,7 +98,9 @@ class Line:
         # The programs that a handler starts would inherit this thread's mask.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         try:
-            handler, arguments = pickle.loads(body)
+            handler, arguments, until = pickle.loads(body)
+            if kernel.now() >= until:
+                raise Late
             self.send(Verb.VALUE, number, self._handlers[handler](*arguments))
         except BaseException as error:
             with suppress(OSError):
