@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import psutil
 import pytest
@@ -246,3 +247,15 @@ async def test_forks_share_no_connection_that_the_imports_opened(fleet, tmp_path
     importers = {(await state(fleet, name, "importer"))["importer"] for name in ("one", "two")}
     assert len(importers) == 2
     assert "leave a connection or a file open" in service.log.read_text()
+
+
+@observer(finite=True, subscribes=["price"])
+def plain_reader(ctx):
+    ctx.commit({"digits": str(next(ctx.inbox()).exact)})
+
+
+async def test_an_event_keeps_its_exact_digits():
+    async with Trial(plain_reader) as trial:
+        trial.deliver("price", Decimal("1.10000000000000000010"))
+        await trial.finished()
+    assert trial.state == {"digits": "1.10000000000000000010"}

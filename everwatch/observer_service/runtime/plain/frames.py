@@ -12,6 +12,8 @@ from enum import Enum, IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from everwatch.common.model.events import Event
+
 # The verb, the number that pairs a question with its answer, and the size of the pickle.
 HEADER = struct.Struct("<BQQ")
 
@@ -51,6 +53,10 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return _reduce_error(value)
+        if isinstance(value, Event) and hasattr(value, "_body"):
+            # Its exact digits are in no field.
+            fields = (value.id, value.topic, value.data, value.source, value.time)
+            return Event, fields, (None, {"_body": value._body}), None, None, _set
         # Such as an HTML parser's text, which would bring its whole document along.
         if isinstance(value, str) and not isinstance(value, Enum):
             return str, (str.__str__(value),)
@@ -108,7 +114,9 @@ def _likeness(base: type[BaseException], module: str, name: str, text: str) -> B
     return base.__new__(type(name.rpartition(".")[2], (base,), body), text)
 
 
-def _set(error: BaseException, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
-    vars(error).update(state[0] or {})
-    for name, value in state[1].items():
-        object.__setattr__(error, name, value)
+def _set(target: object, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+    held, attributes = state
+    if held:
+        vars(target).update(held)
+    for name, value in attributes.items():
+        object.__setattr__(target, name, value)
