@@ -18,7 +18,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
-from everwatch.common.model import numbers
+from everwatch.common.model import calls, numbers
 from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
 from everwatch.common.model.items import flatten
 from everwatch.common.model.spec import Spec
@@ -31,6 +31,7 @@ from everwatch.observer_service.api.errors import RetryAfter, Returned, Stalled
 from everwatch.observer_service.api.kinds import Body, Kind, registry
 from everwatch.observer_service.api.retry import causes
 from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.runtime import local_calls
 from everwatch.observer_service.runtime.copy import current
 from everwatch.observer_service.runtime.standalone import Standalone, find_kind
 
@@ -134,6 +135,10 @@ class Trial:
             raise EverwatchError(f"{self.name} does not subscribe to {topic!r}")
         body = dump_value(data, "the data")
         self._run.receive(Envelope(id or uuid.uuid4().hex, topic, body, source, time.time()))
+
+    async def call(self, method: str, data: Any = None, *, timeout: float = calls.TIMEOUT) -> Any:
+        """The reply of one of its handlers, or the `CallError` that a client would get."""
+        return await local_calls.call(self._run, method, data, timeout)
 
     async def until(self, condition: Callable[[], T], timeout: float = 10.0) -> T:
         """Wait for a true value, and return it. An unexpected exception ends the wait."""

@@ -24,5 +24,5 @@ def test_a_module_exports_exactly_these(name):
 
 def test_a_context_offers_exactly_these():
     offered = "acquire attempt beat budget commit emit emit_many epoch hide "
-    offered += "inbox item_changes items log mask name shared state warming_up"
+    offered += "inbox item_changes items log mask name serve shared state state_version warming_up"
     assert [name for name in dir(Context) if not name.startswith("_")] == offered.split()

@@ -28,6 +28,7 @@ class Found(NamedTuple):
     reason: str
     wanted: str
     ordered: bool
+    twin: int | None
     # Seconds since its status changed.
     age: float
 
@@ -50,6 +51,11 @@ def destination(name: str, row: Found | None) -> Place | errors.CallError:
     if row is None or row.wanted == "stop":
         said = f"no observer is named {shown(name)!r}; see `everwatch list --all`"
         return errors.UnknownObserver(said)
+    if row.twin is not None:
+        said = f"{name} has `standby`: its two copies share no state, so neither takes calls"
+        return errors.CallError(said)
+    if row.status == "group":
+        return errors.CallError(f"{name} is a group; call one of its observers, such as {name}.1")
     if row.wanted == "pause":
         return errors.Paused(f"{name} is paused; `everwatch resume` starts it again")
     return row.place if row.place and not row.ordered else absence(name, row)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import (
     AsyncIterator,
@@ -19,6 +20,7 @@ from operator import itemgetter
 from typing import Any, TypeVar, overload
 
 from everwatch.common.model.batches import check_bodies, check_ids
+from everwatch.common.model.calls import check_method
 from everwatch.common.model.events import (
     MAX_COMMIT_BYTES,
     MAX_STATE_BYTES,
@@ -31,6 +33,7 @@ from everwatch.common.model.spec import WORD
 from everwatch.common.model.topics import check_topic
 from everwatch.common.util import masking
 from everwatch.observer_service.api.calls.caller import Caller
+from everwatch.observer_service.api.calls.handlers import Handler, Handlers
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.errors import Fatal
@@ -48,10 +51,14 @@ class Json(bytes):
 class Context:
     """One attempt's view of its observer. During an outage its calls wait; they do not raise."""
 
-    __slots__ = ("_copy",)
+    __slots__ = (
+        "_copy",
+        "_handlers",
+    )
 
     def __init__(self, copy: Caller) -> None:
         self._copy = copy
+        self._handlers: Handlers | None = None
 
     @property
     def name(self) -> str:
@@ -78,7 +85,7 @@ class Context:
 
     @property
     def state_version(self) -> int:
-        """The version that wrote the state. It is the kind's own once a commit has changed a key."""
+        """The version that wrote the state. The kind's own, once a commit has changed a key."""
         return self._copy.state._version or self._copy.kind.info.version
 
     @property
@@ -210,6 +217,17 @@ class Context:
         if bodies:
             copy.emit(topic, bodies, ids)
             copy.beat()
+
+    def serve(self, method: str, handler: Handler) -> None:
+        """Answer calls of `method` with `await handler(data)`, for the rest of this attempt.
+
+        Calls run side by side. A handler's exception goes to its caller, and the attempt goes on.
+        """
+        if not callable(handler):
+            raise TypeError("a handler is a function that takes the call's data")
+        self._current()
+        self._handlers = self._handlers or Handlers()
+        self._handlers.by_method[check_method(method)] = handler, contextvars.copy_context()
 
     async def acquire(self, budget: str, cost: int = 1) -> None:
         """Wait until the fleet-wide budget allows `cost` more, then act at once."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from everwatch.common.model.calls import Reply, Request
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.lifecycle import Outcome
 from everwatch.common.model.messages import Live
@@ -85,6 +86,18 @@ class Checked(Message):
 
     question: int
     faults: bytes
+
+
+class Invoke(Message):
+    """A call for a copy's handler, from the manager that reads the queue `sender`."""
+
+    sender: str
+    request: Request
+
+
+class Replied(Message):
+    sender: str
+    reply: Reply
 
 
 class Ping(Message):
@@ -249,7 +262,9 @@ class Fetch(Call):
     after: int = 0
 
 
-Down = Begin | Deal | Noted | Cancel | Check | Ping | Done | Stale | Denied | Permit | Fetched
+Down = (
+    Begin | Invoke | Deal | Noted | Cancel | Check | Ping | Done | Stale | Denied | Permit | Fetched
+)
 # Each names the copy that it comes from, and counts only while that copy holds its slot.
 FromCopy = Commit | Told | Tried | Ended | Stuck | Listen | Acquire | Fetch
-Up = FromCopy | Hello | Forked | Pulse | Checked | Hold | Emit | Withdraw
+Up = FromCopy | Replied | Hello | Forked | Pulse | Checked | Hold | Emit | Withdraw

@@ -12,12 +12,14 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from pydantic import ValidationError
 
+from everwatch.common.model.calls import Reply
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
@@ -27,7 +29,7 @@ from everwatch.observer_service.ipc.kernel import ENDS
 from everwatch.observer_service.ipc.pipe import Pipe
 from everwatch.observer_service.runner import forking, log_capture, watchdog
 from everwatch.observer_service.runner.loading import load_kinds
-from everwatch.observer_service.runtime import adoption, overdue, signals
+from everwatch.observer_service.runtime import adoption, answering, overdue, signals
 from everwatch.observer_service.runtime.copy import Copy
 from everwatch.observer_service.runtime.spawning import family
 
@@ -63,6 +65,9 @@ class Runner:
                     noted.pair.hear(message.lines)
             case wire.Answer():
                 self.supervisor.answered(message)
+            case wire.Invoke(sender, request):
+                reply = partial(self._reply, sender)
+                answering.answer(self._copies.get(request.id), request, reply)
             case wire.Cancel():
                 for id in message.ids:
                     if id in self._copies:
@@ -82,6 +87,9 @@ class Runner:
             return
         self._copies[begin.id] = copy
         contextvars.Context().run(copy.begin, begin)
+
+    def _reply(self, sender: str, reply: Reply) -> None:
+        self.pipe.send(wire.Replied(sender, reply))
 
     def _find_stuck(self, outage: bool) -> None:
         now, ending = self.supervisor.loop.time(), self.supervisor.ending

@@ -12,6 +12,7 @@ from everwatch.common.util.loops import Batcher, persist
 from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.requests.calls import Calls
 from everwatch.observer_service.supervisor.requests.commits import Commits
 from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
 from everwatch.observer_service.supervisor.requests.partner_notes import PartnerNotes, gathered
@@ -36,6 +37,7 @@ class Requests:
         self.telemetry = Telemetry(settings, duties)
         self._commits = Commits(me, duties, self.inbox_reads.wake)
         self.stored = self._commits.stored
+        self._calls = Calls(duties.installation, me, reconciler.slots)
         self._permits = Permits(duties.database, tasks.create_task)
         self._notes = PartnerNotes(duties.installation, me, self._noted)
         self._emits: Batcher[Emitted] = Batcher(
@@ -52,7 +54,7 @@ class Requests:
                 self.inbox_reads.sweeps,
                 self._emits,
             )
-            for part in (*queues, self._notes, self.telemetry):
+            for part in (*queues, self._calls, self._notes, self.telemetry):
                 tasks.create_task(part.run())
             tasks.create_task(self._commits.watch_outbox(self._settings.tick))
 
@@ -101,6 +103,8 @@ class Requests:
         match message:
             case wire.Emit():
                 self._emits.add((runner, message))
+            case wire.Replied():
+                self._calls.replies.add(message)
             case wire.Pulse():
                 self.telemetry.pulse(message)
             case wire.Withdraw():
