@@ -56,6 +56,7 @@ class Trial:
         *,
         name: str = "trial",
         state: Mapping[str, Any] | None = None,
+        state_version: int | None = None,
         items: Iterable[str] = (),
         secrets: Mapping[str, str] | Iterable[str] | None = None,
         expect: Errors = (),
@@ -68,6 +69,7 @@ class Trial:
         spec = Spec.model_validate({"params": params or {}, "secrets": listed, **options})
         self._run = run = _Recorded(_kind_of(kind), name, spec, expect)
         run.stored = {k: v for k, v in dump_changes(state or {}).items() if v is not None}
+        run.state_version = state_version or run.state_version
         run.deal(items)
         if skip_backoff:
             run.longest_wait = 0.002
@@ -90,6 +92,11 @@ class Trial:
     @property
     def state(self) -> dict[str, Any]:
         return {key: load_value(value) for key, value in self._run.stored.items()}
+
+    @property
+    def state_version(self) -> int:
+        """The version that wrote its state: the kind's own, unless another was given."""
+        return self._run.state_version
 
     @property
     def status(self) -> str:

@@ -31,6 +31,7 @@ _LONGEST_MESSAGE = 2000
 COMMANDS: tuple[Callable[..., Any], ...] = (
     *(servers.dev, servers.manager, servers.service, servers.reconfigure, foreground.run),
     *(orders.create, orders.stop, orders.pause, orders.resume, orders.restart),
+    orders.downgrade,
     *(observers.list_, observers.show, observers.history, observers.logs, observers.state),
     *(manifests.apply, manifests.diff, manifests.export, manifests.rollouts),
     *(fleet.services, fleet.kinds, fleet.drain, fleet.rebalance),

@@ -131,6 +131,13 @@ class Client:
     async def restart(self, *names: str, selector: str | None = None) -> api.Ordered:
         return await self.order("restart", *names, selector=selector)
 
+    async def downgrade(self, *names: str, to: int, selector: str | None = None) -> api.Ordered:
+        """Let version `to` of their kind have state that a later version wrote."""
+        if not names and selector is None:
+            return api.Ordered(names=[], changed=0)
+        body = _given(names=names, selector=selector, to=to)
+        return await self._call(api.Ordered, "POST", "downgrade", body)
+
     async def progress(self, *names: str, selector: str | None = None) -> api.Progress:
         """How far the observers are with their last orders."""
         if not names and selector is None:

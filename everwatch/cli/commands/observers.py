@@ -77,6 +77,9 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
     fields |= {title: at and f"{clock(at)} ({age(at)} ago)" for title, at in times.items()}
     fields |= {"labels": one.labels, "params": one.params}
     fields |= one.model_dump(include=options, exclude_none=True)
+    if one.state_version > 1:
+        allowed = f", which version {one.back_to} may have" if one.back_to else ""
+        fields["state"] = f"version {one.state_version}{allowed}"
     if one.due_at:
         fields["next try"] = clock(one.due_at)
     if one.subscribes or one.backlog or one.parked:

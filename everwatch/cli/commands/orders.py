@@ -104,6 +104,25 @@ def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitabl
     return command
 
 
+async def downgrade(
+    to: Annotated[int, Option(metavar="VERSION", min=1, help="The version to go back to.")],
+    names: Names = None,
+    selector: o.Selector = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Let an earlier version of their kind have observers' state."""
+    if bool(names) == bool(selector):
+        raise BadParameter("give either names or -l SELECTOR")
+    from everwatch.cli import output as out
+
+    async with connect() as client:
+        ordered = await client.downgrade(*names or (), to=to, selector=o.selector_of(selector))
+    if output is o.Format.JSON:
+        out.say_json(ordered)
+    else:
+        out.say(_summary(ordered, "downgrade", f"version {to} may now run"))
+
+
 def _summary(ordered: "Ordered", verb: str, done: str) -> str:
     from everwatch.cli.output import count
 

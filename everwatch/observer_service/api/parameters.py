@@ -12,8 +12,6 @@ from everwatch.common.model.checking import Fault
 from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.ipc.wire import Misfit
 
-_DECIMAL = r"^\s*[-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
-
 
 class BadParameters(Fatal):
     """This code does not take them, though another release of it may."""
@@ -31,7 +29,6 @@ class _Schema(GenerateJsonSchema):
         for branch in () if schema.get("allow_inf_nan") else made.get("anyOf", ()):
             if branch.get("type") == "string":
                 branch |= {"format": "decimal", "description": "A number, such as 1234.50"}
-                branch.setdefault("pattern", _DECIMAL)
         return made
 
     def timedelta_schema(self, schema: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The fleet: its health, services and kinds, and moving work between services."""
 
 from collections import Counter
+from operator import attrgetter
 from typing import Annotated, Any
 
 from fastapi import Query
@@ -44,7 +45,14 @@ async def list_services(manager: TheManager, query: Annotated[ServiceQuery, Quer
 @routes.get("/v1/kinds", response_model=Page[Kind])
 async def list_kinds(manager: TheManager) -> Any:
     """The kinds of each pool, with the schemas of their parameters."""
-    return {"items": await fleet.kinds(manager.reads), "next": None}
+    kinds = await fleet.kinds(manager.reads)
+    await manager.catalog.refresh()
+    for kind in kinds:
+        # Manifests are typed by this, so an old service that registers last must not decide.
+        live = (offer.info for offer, _ in manager.catalog.offers(kind.name, kind.pool))
+        for field, value in max(live, key=attrgetter("version"), default=()):
+            setattr(kind, field, value)
+    return {"items": kinds, "next": None}
 
 
 @routes.get("/v1/overview", response_model=Overview)
