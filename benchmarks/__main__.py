@@ -23,6 +23,7 @@ NAMES = (
     "file",
     "functions",
     "secrets",
+    "calls",
     "fleet",
 )
 GROUPS = {"authoring": AUTHORING, "all": NAMES}

@@ -35,6 +35,16 @@ def blocking(ctx, params: Params):
 
 
 @observer()
+async def answerer(ctx, params: Params):
+    async def echo(data):
+        return data
+
+    ctx.serve("echo", echo)
+    report(params.number, START)
+    await asyncio.Event().wait()
+
+
+@observer()
 async def committer(ctx, params: Params):
     report(params.number, START)
     for count in itertools.count():
