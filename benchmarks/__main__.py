@@ -21,6 +21,7 @@ NAMES = (
     *AUTHORING,
     "pages",
     "file",
+    "busy",
     "functions",
     "secrets",
     "calls",

@@ -6,7 +6,6 @@ from time import monotonic
 
 from benchmarks import usage
 from benchmarks.authoring import one_service, sink
-from everwatch.common.model.spec import Spec
 from tests.harness import eventually
 
 FILES = 1000
@@ -14,7 +13,6 @@ LINE = (
     '10.0.0.7 - - [02/Jan/2027:16:00:00 +0000] "GET /orders/{:010} HTTP/1.1" 200 512 "-" "curl"\n'
 )
 WIDTH = len(LINE.format(0))
-OPTIONS = {"batch": True} if "batch" in Spec.model_fields else {}
 
 
 async def run(rig):
@@ -24,7 +22,7 @@ async def run(rig):
     for _ in rig.runs():
         await rig.attempt(follow, 1, lines, timeout=900)
         await rig.attempt(follow, FILES, each, timeout=900)
-    rig.table.notes.append(f"The observer's options: `{json.dumps(OPTIONS)}`.")
+    rig.table.notes.append("The observer has `batch`.")
 
 
 def _write(folder, files, each):
@@ -50,7 +48,7 @@ async def follow(site, table, files, each):
 
     async with sink(site):
         meter = usage.Meter(site.groups())
-        await site.client.apply([{"name": "log", "kind": "file", "params": params, **OPTIONS}])
+        await site.client.apply([{"name": "log", "kind": "file", "params": params, "batch": True}])
         await eventually(all_sent, 800, interval=0.1)
         spent, elapsed = meter.seconds(), monotonic() - meter.began
         note("Lines a second", total / elapsed)

@@ -1,12 +1,11 @@
 """What the parameters of the built-in kinds have in common."""
 
-import hashlib
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from everwatch.common.model.spec import Strict
-from everwatch.common.model.topics import check_topic
+from everwatch.common.model.topics import check_topic, named
 
 # The manager checks a pattern before secrets are resolved, so a whole URL may be a reference.
 HttpUrl = Annotated[str, Field(pattern=r"^(https?://|HTTPS?://|\$\{secret:)")]
@@ -24,10 +23,4 @@ class Emitting(Strict):
     topic: Topic | None = Field(None, description="By default, KIND.NAME.")
 
     def topic_for(self, kind: str, name: str) -> str:
-        if self.topic is not None:
-            return self.topic
-        whole = f"{kind}.{name}".encode()
-        if len(whole) <= 255:
-            return whole.decode()
-        # A name is limited in characters, and a topic in bytes.
-        return f"{whole[:240].decode(errors='ignore')}-{hashlib.sha256(whole).hexdigest()[:12]}"
+        return named(kind, name) if self.topic is None else self.topic

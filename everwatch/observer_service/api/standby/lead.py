@@ -107,7 +107,7 @@ class Lead:
             self._early |= named
         quiet = now - self._published >= QUIET
         if note.leads:
-            self._heard, self._deferred = now, -math.inf
+            self._heard = now
             self.leads = self.leads and not (self._second or quiet)
         self._trim()
         if note.resigns:

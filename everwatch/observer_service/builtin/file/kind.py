@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from everwatch.common.model import topics
 from everwatch.common.util.units import Duration
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.api.kinds import Body
@@ -18,7 +19,6 @@ from everwatch.observer_service.builtin.file.log import Scene
 from everwatch.observer_service.builtin.file.state import Store
 from everwatch.observer_service.builtin.file.track import Format
 from everwatch.observer_service.builtin.lines import LineParams
-from everwatch.observer_service.builtin.params import Emitting
 
 
 def _check_encoding(name: str) -> str:
@@ -94,7 +94,7 @@ async def _send(
         data = {"event": "gap", "path": text(gap.path), "reason": text(gap.reason)}
         ctx.log.warning("lines of %s may be lost: %s", data["path"], data["reason"])
         # Not under the topic of the lines, whose subscribers expect a line in every event.
-        events.append((Emitting().topic_for("gap.file", ctx.name), data))
+        events.append((topics.gap("file", ctx.name), data))
     topic = params.topic_for("file", ctx.name)
     for path, lines in batch.lines:
         events += lines.events(ctx, topic, text(path) if follower.is_glob else None)
