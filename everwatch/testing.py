@@ -107,6 +107,11 @@ class Trial:
         return self._run.reason
 
     @property
+    def failing(self) -> bool:
+        """From a failure, or its own report, until it has worked again."""
+        return self._run.failing
+
+    @property
     def epoch(self) -> int:
         return self._run.epoch
 

@@ -26,6 +26,9 @@ WAITING = "waiting for a service"
 FOLLOWING = "waiting for the stopped observer of this name to end"
 PAUSED = "paused; `everwatch resume` starts it again"
 STOPPED = "stopped"
+TRYING = "trying again; it has not worked since it began to fail"
+# The event of a report that only brings new words. It gets no line in the history.
+REPORTED = "reported"
 
 # This many burials in a row, each soon after its start, may be chance.
 FREE_BURIALS = 3
@@ -62,6 +65,8 @@ class Row(Struct, gc=False):
     # See `succession`: it waits for an earlier holder of its name, or a later one may wait for it.
     follows: int | None = None
     replaced: bool = False
+    # From a failure, or its own report, until it has worked again. Never while it is at rest.
+    failing: bool = False
 
 
 def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
@@ -76,10 +81,10 @@ def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
     if verb == "stop" or verb == "pause":
         row.wanted = verb
     elif verb == "resume":
-        row.wanted = "run"
+        row.wanted, row.failing = "run", row.attempt > 0
     else:
         row.attempt, row.due_at, row.burials, row.isolated = 0, None, 0, False
-        row.rerun, row.ending, row.ending_reason = True, None, None
+        row.rerun, row.ending, row.ending_reason, row.failing = True, None, None, False
     if row.owner is None:
         _leave(row, WAITING)
     else:
@@ -140,10 +145,12 @@ def bury(row: Row, died_at: float, now: float, term: float, rng: random.Random) 
 def report(row: Row, told: Report) -> str | None:
     """Accept a report only from the current copy, once, in order, and before any later order."""
     current = row.owner is not None and told.epoch == row.epoch and told.seq > row.seq
-    if not current or row.ordered or (row.status, row.reason) == (told.status, told.reason):
+    same = (row.status, row.failing) == (told.status, told.failing)
+    if not current or row.ordered or (same and row.reason == told.reason):
         return None
-    row.seq, row.status, row.reason = told.seq, told.status, told.reason
-    return told.event
+    row.seq, row.status, row.reason, row.failing = told.seq, told.status, told.reason, told.failing
+    # The report that made the change may have been lost.
+    return "running" if told.event == REPORTED and not same else told.event
 
 
 def needs_ticket(row: Row) -> bool:
@@ -170,3 +177,4 @@ def _leave(row: Row, reason: str) -> None:
         row.status, row.reason = "paused", PAUSED
     else:
         row.status, row.reason = "deleted", STOPPED
+    row.failing = row.status == "failed" or (row.failing and row.status == "created")

@@ -41,6 +41,7 @@ class Report(Struct, array_like=True, gc=False):
     event: Prose
     status: Live
     reason: Prose
+    failing: bool = False
 
 
 class Proof(Struct, tag=True):

@@ -40,8 +40,9 @@ _INDEX_PLANS = (
 _OUR_FAULT = ("21", "22", "23", "42")
 
 _LOG = """logged AS (
-    INSERT INTO everwatch.history (observer, n, event, status, reason, service, epoch, attempt)
-    SELECT id, changes, event, status, reason, service, epoch, attempt FROM changed
+    INSERT INTO everwatch.history
+        (observer, n, event, status, reason, service, epoch, attempt, failing)
+    SELECT id, changes, event, status, reason, service, epoch, attempt, failing FROM changed
 ), announced AS (
     INSERT INTO everwatch.announcements (observers, ns)
     SELECT array_agg(id), array_agg(changes) FROM changed HAVING count(*) > 0

@@ -27,6 +27,7 @@ ORDER_PATIENCE = 2.0
 _stored = attrgetter(
     "status", "reason", "wanted", "generation", "ordered", "owner", "service", "target", "seq",
     "ticket", "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason",
+    "failing",
 )  # fmt: skip
 
 
@@ -84,7 +85,7 @@ async def store(connection: Connection, changes: Sequence[tuple[Row, str]]) -> D
                 dispatch.tickets.append(Ticket(row.id, row.ticket, row.pool, row.target))
             elif row.ordered:
                 dispatch.ends.append((row.id, row.epoch))
-        values = columns(((row.id, event, *_stored(row)) for row, event in chunk), 19)
+        values = columns(((row.id, event, *_stored(row)) for row, event in chunk), 20)
         if long := await connection.fetch(SQL["store"], *values, HISTORY_LIMIT):
             await connection.execute(SQL["trim"], *columns(long, 2), HISTORY_LIMIT)
         if gone := [row.id for row, _ in chunk if row.replaced and row.status == "deleted"]:

@@ -1,7 +1,7 @@
 -- name: columns
 SELECT id, name, pool, status, reason, wanted, generation, ordered, owner, service, target, epoch,
        seq, ticket, attempt, date_part('epoch', due_at), burials, isolated,
-       date_part('epoch', claimed_at), rerun, ending, ending_reason, follows, grave < 0
+       date_part('epoch', claimed_at), rerun, ending, ending_reason, follows, grave < 0, failing
 FROM everwatch.observers
 
 -- name: names
@@ -19,18 +19,22 @@ WITH changed AS (
         service = u.service, target = u.target, seq = u.seq, ticket = u.ticket,
         attempt = u.attempt, due_at = to_timestamp(u.due_at), burials = u.burials,
         isolated = u.isolated, rerun = u.rerun, ending = u.ending, ending_reason = u.ending_reason,
-        grave = CASE WHEN u.status = 'deleted' THEN o.id ELSE o.grave END,
+        failing = u.failing, grave = CASE WHEN u.status = 'deleted' THEN o.id ELSE o.grave END,
         changed_at = CASE WHEN u.status = o.status THEN o.changed_at ELSE now() END
     FROM unnest(
         $1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bool[],
         $8::bigint[], $9::text[], $10::bigint[], $11::int[], $12::bigint[], $13::int[],
-        $14::float8[], $15::int[], $16::bool[], $17::bool[], $18::text[], $19::text[]
+        $14::float8[], $15::int[], $16::bool[], $17::bool[], $18::text[], $19::text[], $20::bool[]
     ) u(id, event, status, reason, wanted, generation, ordered, owner, service, target, seq, ticket,
-        attempt, due_at, burials, isolated, rerun, ending, ending_reason)
+        attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
     WHERE o.id = u.id
-    RETURNING o.id, o.changes, o.event, o.status, o.reason, o.service, o.epoch, o.attempt
+    RETURNING o.id, o.changes, o.event, o.status, o.reason, o.service, o.epoch, o.attempt, o.failing
 ), {log}
-SELECT id, changes FROM changed WHERE changes > $20
+SELECT id, changes FROM changed WHERE changes > $21
+
+-- name: reword
+UPDATE everwatch.observers o SET seq = u.seq, reason = u.reason
+FROM unnest($1::bigint[], $2::int[], $3::text[]) u(id, seq, reason) WHERE o.id = u.id
 
 -- name: trim
 DELETE FROM everwatch.history h USING unnest($1::bigint[], $2::bigint[]) u(id, n)
@@ -70,6 +74,7 @@ WITH me AS (
                      WHEN budget IS NOT NULL THEN 'waiting for budget ' || budget
                      WHEN cold THEN concat('waiting for its runner to start', ': ' || u.note)
                      WHEN hours THEN 'checking its active hours'
+                     WHEN o.failing THEN 'trying again; it has not worked since it began to fail'
                      ELSE 'running' END
             FROM (
                 SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
@@ -98,7 +103,7 @@ SELECT {claimed} FROM changed
 
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
-coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing',
+coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing' AND NOT failing,
 trace, isolated, stateful, state_version
 
 -- name: inspect
@@ -125,7 +130,7 @@ WITH changed AS (
         event = 'downgrade', changes = changes + 1
     WHERE id = ANY($1::bigint[])
       AND back_to IS DISTINCT FROM CASE WHEN $2::int < state_version THEN $2 END
-    RETURNING id, changes, event, status, reason, service, epoch, attempt
+    RETURNING id, changes, event, status, reason, service, epoch, attempt, failing
 ), {log}
 SELECT count(*) FROM changed
 
@@ -174,7 +179,8 @@ RETURNING o.id, o.epoch, free.commit_seq
 -- After an order the count is the order's to set.
 UPDATE everwatch.observers o
 SET attempt = u.attempt, due_at = to_timestamp(date_part('epoch', now()) + u.wait),
-    error = coalesce(u.error, o.error), stalled = u.stalled
+    error = coalesce(u.error, o.error), stalled = u.stalled,
+    error_at = CASE WHEN u.error IS NULL THEN o.error_at ELSE now() END
 FROM unnest($1::bigint[], $2::int[], $3::float8[], $4::text[], $5::bool[])
     u(id, attempt, wait, error, stalled)
 WHERE o.id = u.id AND NOT o.ordered
@@ -206,7 +212,7 @@ WITH changed AS (
         SELECT greatest(max(o.epoch), (SELECT epoch_floor FROM everwatch.fleet WHERE id = 1)) AS epoch
         FROM everwatch.observers o WHERE o.name = u.name
     ) e
-    RETURNING id, changes, event, status, reason, service, epoch, attempt, name, pool
+    RETURNING id, changes, event, status, reason, service, epoch, attempt, failing, name, pool
 ), {log}, counted AS (
     INSERT INTO everwatch.pools AS p SELECT pool, count(*) FROM changed GROUP BY pool
     ON CONFLICT (name) DO UPDATE SET demand = p.demand + excluded.demand
@@ -238,7 +244,8 @@ WHERE id = 1
 -- name: inherit
 -- The last error, the events that waited or were parked, and the ids by which a repeat is known.
 WITH told AS (
-    UPDATE everwatch.observers SET error = (SELECT error FROM everwatch.observers WHERE id = $2)
+    UPDATE everwatch.observers
+    SET (error, error_at) = (SELECT error, error_at FROM everwatch.observers WHERE id = $2)
     WHERE id = $1
 )
 UPDATE everwatch.inbox SET observer = $1 WHERE observer = $2 AND topic <> 'everwatch.deadline'

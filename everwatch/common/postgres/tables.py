@@ -169,6 +169,8 @@ observers = Table(
     column("attempt", Integer, "0"),
     Column("due_at", Time),
     Column("error", Text),
+    Column("error_at", Time),
+    column("failing", Boolean, "false"),
     # While `attempt` is above 0: the last failure was a stall.
     column("stalled", Boolean, "false"),
     column("burials", Integer, "0"),
@@ -234,7 +236,8 @@ observers = Table(
         postgresql_where=text("""grave = 0 AND strpos(spec::text, '"secrets"') > 0"""),
     ),
     partial("observers_following", "follows", where="follows IS NOT NULL"),
-    partial("observers_failing", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
+    partial("observers_failing", "name", "grave", where="failing"),
+    partial("observers_retried", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
 
 # Which observer of a group has each item. A standby has those of its twin.
@@ -259,6 +262,7 @@ history = Table(
     Column("service", Text),
     column("epoch", BigInteger),
     column("attempt", Integer),
+    column("failing", Boolean, "false"),
     Index("history_at", "at", postgresql_using="brin"),
 )
 
@@ -430,6 +434,8 @@ rollouts = Table(
     column("waited", Double, "0"),
     column("created_at", Time, "now()"),
     column("looked_at", Time, "now()"),
+    # A few of the observers for which it was rolled back.
+    column("at_fault", JSON, "'[]'"),
 )
 
 rollout_steps = Table(

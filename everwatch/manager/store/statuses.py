@@ -7,9 +7,10 @@ from operator import attrgetter
 from typing import NoReturn
 
 from everwatch.common.model import lifecycle
+from everwatch.common.model.lifecycle import REPORTED
 from everwatch.common.model.messages import Report
 from everwatch.common.postgres import observers
-from everwatch.common.postgres.database import Database
+from everwatch.common.postgres.database import Database, columns
 from everwatch.common.util.loops import chunks, repeat
 
 # Few, since the services' own statements for these rows are put off meanwhile.
@@ -55,5 +56,7 @@ class Statuses:
                     for row, report in zip(found, turn, strict=True)
                     if report and (event := lifecycle.report(row, report))
                 ]
-                await observers.store(connection, changes)
+                await observers.store(connection, [c for c in changes if c[1] != REPORTED])
+                if words := [(r.id, r.seq, r.reason) for r, event in changes if event == REPORTED]:
+                    await connection.execute(observers.SQL["reword"], *columns(words, 3))
         return locked

@@ -128,6 +128,30 @@ class Context:
         if copy.context is self and copy.id not in warming:
             copy.sighted()
 
+    def report(self, text: str, ok: bool = True) -> None:
+        """Its own word on its health, shown as its reason. It costs little, even in a loop.
+
+        After `ok=False` it is failing, until it reports that it is well. Any thread may call it.
+        """
+        copy, text, ok = self._copy, str(text), bool(ok)
+        if asyncio._get_running_loop() is not copy.supervisor.loop:
+            if copy.context is self:
+                copy.supervisor.loop.call_soon_threadsafe(self.report, text, ok)
+        elif copy.context is self and not (health := copy.watched()).has_said(text, ok):
+            health.report(text, ok)
+
+    @contextmanager
+    def connecting(self) -> Iterator[None]:
+        """It is not working yet, however long this takes. A slow connection shows as a gap."""
+        health, well = self._current().watched(), False
+        health.connect()
+        try:
+            yield
+            well = True
+        finally:
+            if self._copy.context is self:
+                health.connected(well=well)
+
     def hide(self, secret: str) -> None:
         """Treat a value as a secret, such as a token that a login has returned."""
         self._copy.hide(secret, given=False)

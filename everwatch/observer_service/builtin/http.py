@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,17 +32,25 @@ class _Outcome:
 async def http(ctx: Context, params: Params) -> None:
     """Poll a URL, and send an event when its content changes, or when it goes down or up."""
     page = (_Content if params.watch == "content" else _Status)(ctx, params)
-    await page.rhythm.join()
+    # After a failure, waiting for its turn does not show that it works.
+    with ctx.connecting() if ctx.attempt > 1 else nullcontext():
+        await page.rhythm.join()
+    with ctx.connecting():
+        await _poll(page)
     while True:
-        try:
-            await page.poll()
-        except (HttpError, RetryAfter) as error:
-            raise await page.rhythm.failed(error) from error
-        except Fatal:
-            await page.rhythm.forget()
-            raise
         ctx.beat()
         await page.rhythm.next()
+        await _poll(page)
+
+
+async def _poll(page: "_Page") -> None:
+    try:
+        await page.poll()
+    except (HttpError, RetryAfter) as error:
+        raise await page.rhythm.failed(error) from error
+    except Fatal:
+        await page.rhythm.forget()
+        raise
 
 
 class _Page:

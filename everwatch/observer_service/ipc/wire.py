@@ -53,6 +53,7 @@ class Begin(Message):
     unreadable: dict[str, str] | None = None
     # Up to when its earlier copies had data, in Unix seconds, if there were any.
     seen: float | None = None
+    failing: bool = False
 
 
 class Deal(Message):
@@ -162,6 +163,7 @@ class Told(Message):
     event: str
     status: Live
     reason: str
+    failing: bool = False
 
 
 class Tried(Message):

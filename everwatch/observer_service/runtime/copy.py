@@ -91,6 +91,15 @@ class Copy(Caller):
         return self.phase == "stopping"
 
     @property
+    def under_way(self) -> bool:
+        return self.phase == "running" and self.task is not None and not self.task.done()
+
+    def scope(self) -> contextvars.Context:
+        context = contextvars.Context()
+        context.run(current.set, self)
+        return context
+
+    @property
     def live(self) -> bool:
         return self.phase not in ("new", "ended")
 
@@ -152,14 +161,16 @@ class Copy(Caller):
             return
         self.context, self.attempts, self.waiting = context, self.attempts + 1, 0
         self._spawn(coroutine, "attempt")
+        self.last_beat = self.began = self.supervisor.loop.time()
         if announce:
-            self.tell("running", "processing", "running")
-        if self.run_options.stall_after or self.run_options.hours or self.failures:
-            self.last_beat = self.supervisor.loop.time()
-            self._watch(self.last_beat)
+            self.tell_running("running")
+        if self.health is not None:
+            self.health.look()
+        if self.run_options.stall_after or self.run_options.hours:
+            self._watch()
 
-    def _watch(self, began: float) -> None:
-        """Look for the hours' end, a stall and a healthy run, and sleep until one can be due."""
+    def _watch(self) -> None:
+        """Look for the hours' end and a stall, and sleep until one can be due."""
         now, limit, due = self.supervisor.loop.time(), self.run_options.stall_after, []
         if (active := self.run_options.hours) and self.phase == "running":
             if hours.is_active(active, wall := time.time()):
@@ -173,16 +184,7 @@ class Copy(Caller):
                 self._interrupt("stall")
                 return
             due.append(quiet_since + limit)
-        if self.failures:
-            healthy_at = began + phases.healthy_after(self.run_options)
-            if now < healthy_at:
-                due.append(healthy_at)
-            else:
-                self.failures = 0
-                self.supervisor.send(Tried(self.id, self.epoch, 0))
-        self.timer = (
-            self.supervisor.loop.call_at(min(due) + 0.001, self._watch, began) if due else None
-        )
+        self.timer = self.supervisor.loop.call_at(min(due) + 0.001, self._watch) if due else None
 
     def _done(self, task: asyncio.Task[None]) -> None:
         """Any task of ours has ended: the user's function, or the time between two attempts."""
@@ -195,6 +197,8 @@ class Copy(Caller):
         if self.timer is not None:
             self.timer.cancel()
             self.timer = None
+        if self.health is not None:
+            self.health.rest()
         if (
             self.phase in ("stopping", "closing")
             and attempt
@@ -287,9 +291,10 @@ class Copy(Caller):
             return self._end("completed", RETURNED)
         error = error or Returned(RETURNED)
         self.supervisor.failed(error)
+        summary = summarise(error)
+        self.watched().failed(error, summary)
         self.failures = min(self.failures + 1, 2**31 - 1)
         verdict = judge(self.run_options.retry, error, self.failures, self.supervisor.rng)
-        summary = summarise(error)
         detail = storable(detail or "".join(traceback.format_exception(error)), ERROR_LENGTH)
         in_hand, crashed = self.inbox.fail() if self.inbox else None, isinstance(error, Crashed)
         if any(isinstance(each, RetryAfter) for each in causes(error)):

@@ -14,10 +14,12 @@ from typing import Any
 import msgspec
 
 from everwatch.common.model.events import Envelope
+from everwatch.common.model.lifecycle import REPORTED
 from everwatch.common.model.spec import Spec
 from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import log
+from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.runtime import signals
 from everwatch.observer_service.runtime.standalone import STOP_GRACE, Standalone, find_kind
 
@@ -33,6 +35,12 @@ class _Foreground(Standalone):
             # The reader has seen enough, as `head` does. Python flushes once more at its exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             self.copy.cancel()
+
+    def handle(self, message: wire.Up) -> None:
+        # The copy itself logs what goes wrong.
+        if isinstance(message, wire.Told) and message.event in (REPORTED, "recovered"):
+            log.info("%s: %s", message.event, message.reason)
+        super().handle(message)
 
     def failed(self, error: BaseException) -> None:
         # There is no `show` to ask for it, but once in a run of failures is enough.

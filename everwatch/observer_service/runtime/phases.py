@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from everwatch.observer_service.api.kinds import RunOptions
-
 # `between` covers all that precedes or follows an attempt: back-off, budget and cleanup.
 # `closing` is an attempt that is cleaning up because its active hours have ended.
 Phase = Literal["new", "between", "running", "stalled", "closing", "stopping", "ended"]
@@ -28,8 +26,3 @@ def after(phase: Phase, step: Step) -> Phase:
 def interruptible(phase: Phase) -> bool:
     """A cleanup that a stall, the hours or an order has set off is not interrupted again."""
     return phase in ("between", "running")
-
-
-def healthy_after(options: RunOptions) -> float:
-    """With a stall limit, only a run that outlasts it has shown that data flows."""
-    return max(options.retry.reset_after, 1.5 * (options.stall_after or 0))

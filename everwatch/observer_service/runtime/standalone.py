@@ -97,7 +97,7 @@ class Standalone:
         _check_names(kind, spec.params)
         _list_secrets(spec)
         self.kind, self.name, self.spec, self.secrets_dir = kind, name, spec, secrets_dir
-        self.status, self.reason = "created", ""
+        self.status, self.reason, self.failing = "created", "", False
         self.epoch = self.failures = 0
         self.longest_wait = math.inf
         self.stored: dict[str, bytes] = {}
@@ -151,6 +151,7 @@ class Standalone:
         spec = numbers.dump(numbers.fields_of(self.spec, exclude_none=True)).encode()
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
+        begin.failing = self.failing
         self.client, self.fetch = _LocalClient(self), None
         self.client.items[begin.id] = self.items
         self.copy = Copy(self.client, self.kind, begin)
@@ -173,8 +174,10 @@ class Standalone:
         match message:
             case wire.Told():
                 self.status, self.reason = message.status, message.reason
+                self.failing = message.failing
             case wire.Ended(outcome="completed" | "failed"):
                 self.status, self.reason = message.outcome, message.reason
+                self.failing = message.outcome == "failed"
             case wire.Tried():
                 self.failures = message.attempt
                 if message.in_hand:

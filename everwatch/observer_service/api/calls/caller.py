@@ -1,6 +1,7 @@
 """The side of a copy that its `ctx` acts on: fenced calls that wait for the supervisor."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Awaitable
 from typing import TypeVar
@@ -10,6 +11,7 @@ from everwatch.common.model.messages import Live
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.known_secrets import Forms, Secrets
 from everwatch.observer_service.api.calls.emitter import Emitter
+from everwatch.observer_service.api.calls.health import Health
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.state import State
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
@@ -30,8 +32,18 @@ class Caller(Emitter):
     """The base of `Copy`, which adds its life. One object for both keeps an observer small."""
 
     __slots__ = (
-        "_secrets", "_state", "attempts", "committing", "context", "epoch", "failures", "inbox",
-        "last_beat", "waiting",
+        "_secrets",
+        "_state",
+        "attempts",
+        "began",
+        "committing",
+        "context",
+        "epoch",
+        "failures",
+        "health",
+        "inbox",
+        "last_beat",
+        "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -46,12 +58,29 @@ class Caller(Emitter):
         self.context: object = None
         self.inbox: Inbox | None = None
         self.committing: asyncio.Future[wire.Answer] | None = None
-        self.last_beat = 0.0
+        self.last_beat = self.began = 0.0
+        self.health: Health | None = None
+        if begin.failing or begin.attempt:
+            # The row learns of a failure later than its count does.
+            self.health = Health(self, failing=begin.failing or not begin.announced)
         self.waiting = self.attempts = 0
 
     @property
     def stopping(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def under_way(self) -> bool:
+        """Whether an attempt is running, and has not been asked to end."""
+        raise NotImplementedError
+
+    def scope(self) -> contextvars.Context:
+        """A context in which text is masked and logged as this copy's."""
+        raise NotImplementedError
+
+    def watched(self) -> Health:
+        self.health = self.health or Health(self)
+        return self.health
 
     @property
     def state(self) -> State:
@@ -80,7 +109,9 @@ class Caller(Emitter):
             raise EverwatchError(answer.error)
         raise Fenced(f"epoch {self.epoch} of {self.name} is no longer the current copy")
 
-    def beat(self) -> None:
+    def beat(self, *, worked: bool = True) -> None:
+        if self.health is not None and worked:
+            self.health.worked()
         self.seen = self.supervisor.beats[self.id] = time.time()
         self.last_beat = self.supervisor.loop.time()
 
@@ -142,10 +173,17 @@ class Caller(Emitter):
             if call is not None and not call.done():
                 self.supervisor.send(wire.Withdraw(number, budget))
             if shown and context and context is self.context and not self.stopping:
-                self.tell("unthrottled", "processing", "running")
+                self.tell_running("unthrottled")
 
     def tell(self, event: str, status: Live, reason: str) -> None:
-        self.supervisor.send(wire.Told(self.id, self.epoch, event, status, reason))
+        failing = self.health is not None and self.health.failing and status != "inactive"
+        self.supervisor.send(wire.Told(self.id, self.epoch, event, status, reason, failing))
+
+    def tell_running(self, event: str) -> None:
+        if self.health is None:
+            self.tell(event, "processing", "running")
+        else:
+            self.tell(event, self.health.status, self.health.reason)
 
     async def acknowledge(self) -> None:
         """Consume the inbox event that is in hand, if there is one."""
@@ -156,6 +194,8 @@ class Caller(Emitter):
         self.fence(context)
         if inbox.in_hand is not None:
             stored, inbox.in_hand = self.commit({}, [], inbox.in_hand[0]), None
+            if self.health is not None and context is not None:
+                self.health.worked()
             if self.failures:
                 # A crash counts against the oldest pending event, which must be the one in hand.
                 await self.wait(asyncio.shield(stored))
@@ -176,7 +216,8 @@ class Caller(Emitter):
                 inbox.fetch = None
                 inbox.ready.extend(self.accept(fetch.result(), wire.Fetched).events)
         inbox.in_hand = inbox.ready.popleft()
-        self.beat()
+        # It may be the very event that it fails on.
+        self.beat(worked=False)
         return inbox.in_hand[1].open()
 
     async def behind(self, seq: int) -> list[tuple[int, Envelope]]:

@@ -18,7 +18,8 @@ LOGIN_TIMEOUT = 10.0
 
 async def websocket(ctx: Context, params: Params) -> None:
     """Stay connected to a WebSocket, and emit each message."""
-    connection = Connection(await handshake.connect(ctx, params), params)
+    with ctx.connecting():
+        connection = Connection(await handshake.connect(ctx, params), params)
     reader, asking = Reader(ctx, params, connection), None
     try:
         if params.login is None:
@@ -82,7 +83,8 @@ class _Asker:
                 raise Fatal("subscribe has ${item}, but the entry has no items")
             self._reader.answers_due = math.inf
         if self._reader.login is not None:
-            await self._log_in(self._reader.login)
+            with self._ctx.connecting():
+                await self._log_in(self._reader.login)
         for message in listed(self._params.subscribe):
             if not names_items(message):
                 await self._request(True, message)

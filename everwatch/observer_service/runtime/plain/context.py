@@ -25,6 +25,7 @@ class PlainContext:
         self._shared: dict[Callable[[], Any], Any] = {}
         self._sharing = threading.RLock()
         self._beaten = 0.0
+        self._reported: tuple[str, bool] | None = None
         self.state: Mapping[str, Any] = _State(line)
 
     def __getattr__(self, name: str) -> Any:
@@ -39,6 +40,11 @@ class PlainContext:
         if (now := time.monotonic()) > self._beaten + BEAT_EVERY:
             self._beaten = now
             self._line.tell(CONTEXT, "beat")
+
+    def report(self, text: str, ok: bool = True) -> None:
+        if (word := (str(text), bool(ok))) != self._reported:
+            self._reported = word
+            self._line.tell(CONTEXT, "report", *word)
 
     def hide(self, secret: str) -> None:
         self._real.hide(secret)

@@ -124,9 +124,11 @@ class Requests:
                     self.inbox_reads.wait, message.id, runner, message.call, message.after
                 )
                 self._commits.after(message.id, wait)
-            case wire.Told(id, epoch, event, status, reason):
+            case wire.Told(id, epoch, event, status, reason, failing):
                 slot.reports += 1
-                self.telemetry.report(Report(id, epoch, slot.reports, event, status, reason))
+                self.telemetry.report(
+                    Report(id, epoch, slot.reports, event, status, reason, failing)
+                )
             case wire.Listen():
                 self._notes.listen(slot.id, partial(runner.send, wire.Done(message.call)))
             case wire.Acquire():

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.messages import Report
@@ -19,6 +20,7 @@ REPORTS_KEPT, LOG_LINES_KEPT = 100_000, 50_000
 CHUNK = 2000
 # The most terms between two repeats of reports that no manager has applied.
 LONGEST_REPEAT = 32
+_CHECKED = attrgetter("id", "epoch", "seq", "status", "reason", "failing")
 
 
 class Telemetry:
@@ -74,7 +76,7 @@ class Telemetry:
             await asyncio.sleep(terms * self._settings.term)
             again = False
             for chunk in chunks([r for r in earlier if self._unapplied.get(r.id) is r], CHUNK):
-                asked = columns(((r.id, r.epoch, r.seq, r.status, r.reason) for r in chunk), 5)
+                asked = columns(map(_CHECKED, chunk), 6)
                 check = partial(self._database.fetch, SQL["unapplied"], *asked)
                 missing = {id for (id,) in await persist("checking reports", check)}
                 for report in chunk:

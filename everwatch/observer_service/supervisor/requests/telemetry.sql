@@ -20,8 +20,8 @@ WHERE l.observer = u.id AND l.id <= edge.id
 -- name: unapplied
 -- The reports that a manager would still accept.
 SELECT o.id
-FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::text[], $5::text[])
-    u(id, epoch, seq, status, reason)
+FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::text[], $5::text[], $6::bool[])
+    u(id, epoch, seq, status, reason, failing)
 JOIN everwatch.observers o ON o.id = u.id
 WHERE o.epoch = u.epoch AND o.seq < u.seq AND o.service IS NOT NULL AND NOT o.ordered
-  AND (o.status, o.reason) <> (u.status, u.reason)
+  AND (o.status, o.reason, o.failing) <> (u.status, u.reason, u.failing)

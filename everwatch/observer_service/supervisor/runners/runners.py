@@ -120,7 +120,7 @@ class Runners:
     def _tell_waiting(self, runner: Handle, begin: Begin, reason: str) -> None:
         begin.announced = False
         status: Final = "retrying" if begin.wait else "created"
-        told = Told(begin.id, begin.epoch, "waiting", status, reason)
+        told = Told(begin.id, begin.epoch, "waiting", status, reason, begin.failing)
         # Only once the caller has noted the runner does a message from it count.
         asyncio.get_running_loop().call_soon(self._received, runner, told)
 

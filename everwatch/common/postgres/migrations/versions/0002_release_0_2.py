@@ -68,6 +68,7 @@ def upgrade() -> None:
     _list_secrets()
     _secrets()
     _streams()
+    _health()
     op.add_column("services", _required("spare_runners", sa.Integer(), "0"), schema=SCHEMA)
 
 
@@ -84,7 +85,7 @@ def _orders() -> None:
     op.execute(f"UPDATE everwatch.observers SET stalled = true WHERE {stalled}")
     for index, column, where in (
         ("observers_following", "follows", "follows IS NOT NULL"),
-        ("observers_failing", "id", "(status = 'failed' OR attempt > 0) AND grave = 0"),
+        ("observers_retried", "id", "(status = 'failed' OR attempt > 0) AND grave = 0"),
     ):
         op.create_index(
             index, "observers", [column], schema=SCHEMA, postgresql_where=sa.text(where)
@@ -183,6 +184,18 @@ def _required(name: str, kind: Any, default: str | None = None) -> sa.Column[Any
     return sa.Column(
         name, kind, nullable=False, server_default=sa.text(default) if default else None
     )
+
+
+def _health() -> None:
+    for table in ("observers", "history"):
+        op.add_column(table, _required("failing", sa.Boolean(), "false"), schema=SCHEMA)
+        op.execute(
+            f"UPDATE everwatch.{table} SET failing = true WHERE status IN ('retrying', 'failed')"
+        )
+    key, failing = ["name", "grave"], sa.text("failing")
+    op.create_index("observers_failing", "observers", key, schema=SCHEMA, postgresql_where=failing)
+    op.add_column("observers", sa.Column("error_at", sa.DateTime(timezone=True)), schema=SCHEMA)
+    op.add_column("rollouts", _required("at_fault", sa.JSON(), "'[]'"), schema=SCHEMA)
 
 
 def _streams() -> None:
