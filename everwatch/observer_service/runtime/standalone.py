@@ -101,6 +101,7 @@ class Standalone:
         self.epoch = self.failures = 0
         self.longest_wait = math.inf
         self.stored: dict[str, bytes] = {}
+        self.state_version = kind.info.version
         self.mailbox = Mailbox()
         self.items = Items()
         self.fetch: wire.Fetch | None = None
@@ -151,7 +152,7 @@ class Standalone:
         spec = numbers.dump(numbers.fields_of(self.spec, exclude_none=True)).encode()
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
-        begin.failing = self.failing
+        begin.failing, begin.state_version = self.failing, self.state_version
         self.client, self.fetch = _LocalClient(self), None
         self.client.items[begin.id] = self.items
         self.copy = Copy(self.client, self.kind, begin)
@@ -202,6 +203,8 @@ class Standalone:
 
     def store(self, commit: wire.Commit) -> None:
         apply(self.stored, commit.changes)
+        if commit.changes:
+            self.state_version = self.kind.info.version
         if commit.ack is not None:
             del self.mailbox.waiting[commit.ack]
         self.publish(batches.singles(commit.events), committed=True)
