@@ -5,7 +5,7 @@ import hashlib
 import os
 from typing import Any
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AliasChoices, BaseModel, Field, SecretStr
 
 from everwatch import Fatal, observer
 
@@ -16,12 +16,13 @@ def digest(text):
 
 class Account(BaseModel):
     user: str = ""
-    pin: SecretStr = Field(min_length=8)
+    pin: SecretStr = Field(min_length=8, validation_alias=AliasChoices("pin", "code"))
 
 
 class Bot(BaseModel):
     say: str = ""
     url: str = ""
+    short: str = Field("", max_length=11)
     headers: dict[str, str] = {}
     accounts: list[Account] | None = None
     more: Any = None

@@ -48,7 +48,7 @@ async def test_no_reply_has_them_and_an_export_keeps_them(fleet):
         "say": "revoked",
         "url": "https://feed.invalid/?a=1&api_key=planted-query",
         "headers": {"Authorization": "Bearer planted-header"},
-        "accounts": [{"user": "ann", "pin": "planted-field"}],
+        "accounts": [{"user": "ann", "pin": "planted-field"}, {"code": "planted-alias"}],
     }
     entry = {"name": "b", "kind": "bot", "params": params}
     hook = {"url": "http://127.0.0.1:1/", "secret": "planted-hook"}
@@ -60,7 +60,9 @@ async def test_no_reply_has_them_and_an_export_keeps_them(fleet):
 
     await eventually(failed)
     assert "'Bearer ***'" in (await client.show("b")).reason
-    # One that has never validated an entry of this kind.
+    # A manager that never met the code whose fields were secret.
+    await next(node for node in fleet.nodes if node.name == "a").terminate()
+    await fleet.service("later", imports=["tests.credentials.later_kinds"])
     await fleet.manager(read_token="reads")
     async with aiohttp.ClientSession(fleet.url, headers={"Authorization": "Bearer reads"}) as http:
         for path in ("", "/b", "/h", "/b/history", "/b/logs"):
@@ -70,6 +72,7 @@ async def test_no_reply_has_them_and_an_export_keeps_them(fleet):
     assert "planted" not in str([*texts, exported, *(node.output() for node in fleet.nodes)])
     assert (await client.apply(exported)).unchanged == 2
 
+    await fleet.service("back", imports=["tests.credentials.kinds"])
     edited = exported.observers[0]["params"]
     edited["say"] = "hello"
     assert (await client.apply(exported)).updated == ["b"]

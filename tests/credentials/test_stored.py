@@ -54,6 +54,8 @@ async def test_a_secret_from_its_setting_to_its_deletion(fleet):
     greeting = "Hi ${secret:opkey}"
     await refused(client.create("t", "bot", {"say": greeting}), 422, "`secrets`", "literal")
     await client.create("tenant", "bot", {"say": literal(greeting)})
+    await client.create("fits", "bot", {"short": literal("${secret:a}")})
+    await refused(client.create("t", "bot", {"short": literal("${secret:ab}")}), 422, "short")
     made = await fleet.cli("create", "own", "-k", "bot", "-p", f"say={greeting}")
     assert made.returncode == 0, made.stderr
     await says(fleet, "tenant", greeting)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import ErrorDetails, ValidationError
 
-from everwatch.common.model import numbers
+from everwatch.common.model import numbers, references
 from everwatch.common.model.rules import UNSURE
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.masking import storable
@@ -17,7 +17,6 @@ UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 SECRET = "secret"
 MOST = 20
 
-_REFERENCE = "${secret"
 _MISSING = ("missing", "missing_argument")
 _OF_THE_WHOLE = ("value_error", "assertion_error", "union_tag_invalid")
 
@@ -89,7 +88,7 @@ class _Reader:
             meanings = (node.get("description") for node in self._at(self._schema, path))
             message = ". ".join(filter(None, (message, next(filter(None, meanings), None))))
         judged = isinstance(value, str) or kind in _OF_THE_WHOLE
-        if judged and kind != UNSURE and _REFERENCE in str(value):
+        if judged and kind != UNSURE and references.names(value):
             kind = SECRET
         return Fault(path, storable(message, 300), kind)
 

@@ -9,6 +9,10 @@ from everwatch.common.util.masking import CREDENTIAL_NAME, SECRET_REFERENCE
 
 Schema = dict[str, Any]
 
+ALIASES = "x-aliases"
+_MAPS = ("$defs", "properties", "patternProperties")
+_NESTED = ("anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties")
+
 # In lower-case JSON. Without a match, only a declaration can make a parameter a credential.
 _HINT = re.compile(
     r"(?:headers|env|secret|password|api[-_]?key|a(?:ccess|uth|pi)[-_]?token|bot[-_]?token"
@@ -33,6 +37,22 @@ def declares(schema: Any) -> bool:
     if isinstance(schema, dict):
         return _is_secret(schema) or any(map(declares, schema.values()))
     return isinstance(schema, list) and any(map(declares, schema))
+
+
+def outline(node: Any) -> Any:
+    """Only what says where the secret fields are, which few changes of a model touch."""
+    if isinstance(node, list):
+        return [outline(each) for each in node]
+    if not isinstance(node, dict):
+        return {}
+    kept = {key: outline(node[key]) for key in _NESTED if key in node}
+    for key in _MAPS:
+        kept[key] = {
+            name: part for name, each in node.get(key, {}).items() if (part := outline(each))
+        }
+    kept |= {"$ref": node.get("$ref"), "writeOnly": _is_secret(node)}
+    kept = {k: v for k, v in kept.items() if (any(v) if isinstance(v, list) else v)}
+    return kept | {ALIASES: node[ALIASES]} if kept and ALIASES in node else kept
 
 
 def _is_secret(node: Schema) -> bool:
@@ -85,6 +105,7 @@ def _alternatives(node: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
 def _children(node: Schema, key: str | int) -> list[Any]:
     if isinstance(key, int):
         return node.get("prefixItems", [])[key : key + 1] or [node.get("items")]
-    if key in node.get("properties", ()):
-        return [node["properties"][key]]
+    fields = node.get("properties", {}).items()
+    if named := [field for name, field in fields if key == name or key in field.get(ALIASES, ())]:
+        return named
     return [node.get("additionalProperties"), *node.get("patternProperties", {}).values()]

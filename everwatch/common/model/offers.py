@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 from pydantic_core import SchemaValidator, ValidationError
 
-from everwatch.common.model import checking, rules
+from everwatch.common.model import checking, references, rules
 from everwatch.common.model.checking import Fault
 from everwatch.common.model.spec import Entry, KindInfo
 
@@ -49,7 +49,7 @@ class Offer:
     def takes(self, params: bytes) -> bool:
         """Whether the rules alone accept them."""
         try:
-            checking.validate(self._validator, params)
+            checking.validate(self._validator, references.unescaped(params))
         except ValidationError:
             return False
         return True
@@ -57,7 +57,7 @@ class Offer:
     def faults(self, params: bytes) -> list[Fault]:
         """The certain ones come first."""
         try:
-            checking.validate(self._validator, params)
+            checking.validate(self._validator, references.unescaped(params))
         except ValidationError as error:
             return checking.faults(error, params, self.info.params_schema)
         return []

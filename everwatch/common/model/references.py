@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from everwatch.common.model import numbers
 from everwatch.common.util.masking import SECRET_NAME, SECRET_REFERENCE
 
 Path = tuple[str | int, ...]
@@ -52,6 +53,13 @@ def resolved(value: Any, read: Callable[[str], str]) -> Any:
         return "$" * (pairs + refers) + match[2]
 
     return _rewritten(value, replace)
+
+
+def unescaped(params: bytes) -> bytes:
+    """JSON for a model to judge: literal text as it will arrive, and references as they are."""
+    if b"$${secret" not in params:
+        return params
+    return numbers.encode(resolved(numbers.load(params), lambda name: f"${{secret:{name}}}"))
 
 
 def names(value: Any) -> set[str]:

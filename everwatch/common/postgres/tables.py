@@ -132,6 +132,8 @@ kinds = Table(
     key("name", Text),
     key("pool", Text),
     column("info", JSON),
+    # Where every release of its code has had secret fields: an old observer may still hold one.
+    column("secret_schemas", ARRAY(Text), "'{}'"),
     column("service", BigInteger),
 )
 

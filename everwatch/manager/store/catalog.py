@@ -1,5 +1,7 @@
 """The kinds that services have registered, and what the live ones offer."""
 
+import json
+
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.offers import Offer
 from everwatch.common.model.spec import KindInfo, in_force
@@ -33,10 +35,13 @@ class Catalog:
                 for row in kinds
             }
             self._anywhere = {name: known for (name, _), known in self._in_pool.items()}
-            live = (offer for found in self._live.values() for offer, _ in found)
-            for known in (*self._in_pool.values(), *live):
-                kept = self._secret_schemas.setdefault(known.info.name, [])
-                kept += [schema for schema in known.info.secret_schemas if schema not in kept]
+            self._secret_schemas = {}
+            for row in kinds:
+                kept = self._secret_schemas.setdefault(row["name"], [])
+                # The last release's records have only the kind's own schema.
+                own = self._in_pool[row["name"], row["pool"]].info.secret_schemas
+                for schema in (*own, *map(json.loads, row["secret_schemas"])):
+                    kept += [] if schema in kept else [schema]
             self._version = found[0]["version"]
 
     async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
@@ -63,7 +68,7 @@ class Catalog:
         return self._in_pool.get((kind, pool)) or self._anywhere.get(kind)
 
     def secret_schemas(self, kind: str) -> list[Schema]:
-        """Those with secret fields, of every pool and of the earlier code that we have seen."""
+        """Those with secret fields, of every pool and of all its earlier code."""
         return self._secret_schemas.get(kind, [])
 
     def budget(self, kind: str, pool: str, own: str | None) -> str | None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator
 
-from everwatch.common.model import checking, rules
+from everwatch.common.model import checking, credentials, references, rules
 from everwatch.common.model.checking import Fault
 from everwatch.observer_service.api.errors import Fatal
 from everwatch.observer_service.ipc.wire import Misfit
@@ -29,6 +29,18 @@ class _Schema(GenerateJsonSchema):
         for branch in () if schema.get("allow_inf_nan") else made.get("anyOf", ()):
             if branch.get("type") == "string":
                 branch |= {"format": "decimal", "description": "A number, such as 1234.50"}
+        return made
+
+    def model_fields_schema(self, schema: Any) -> dict[str, Any]:
+        """Notes each field's other names, since a secret one is to be masked under any."""
+        made = super().model_fields_schema(schema)
+        for name, field in schema["fields"].items():
+            alias = field.get("validation_alias") or name
+            paths = [[alias]] if isinstance(alias, str) else alias
+            names = {name, *(path[0] if isinstance(path, list) else path for path in paths)}
+            for key in names & made["properties"].keys():
+                if others := names - made["properties"].keys():
+                    made["properties"][key][credentials.ALIASES] = sorted(others, key=str)
         return made
 
     def timedelta_schema(self, schema: Any) -> dict[str, Any]:
@@ -82,7 +94,7 @@ class Parameters:
     def faults(self, params: bytes) -> list[Fault]:
         """What is certainly wrong with parameters whose secrets are not resolved."""
         try:
-            self.arguments(params)
+            self.arguments(references.unescaped(params), params)
         except BadParameters as bad:
             return [fault for fault in bad.faults if fault.certain]
         except (Exception, SystemExit):

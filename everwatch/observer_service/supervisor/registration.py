@@ -1,6 +1,7 @@
 """Enters a service into the fleet under a fresh id."""
 
 import asyncio
+import json
 import logging
 import os
 import socket
@@ -75,6 +76,12 @@ async def _enter(
             infos = [info.model_dump_json() for info in kinds.values()]
             await connection.execute(SQL["offer"], me, *offers.record(infos))
             changed = await connection.fetch(SQL["kinds"], settings.pool, me, list(kinds), infos)
+            secret = [
+                (name, settings.pool, json.dumps(schema, sort_keys=True))
+                for name, info in kinds.items()
+                for schema in info.secret_schemas
+            ]
+            await connection.executemany(SQL["secret_schema"], secret)
             if changed:
                 await inboxes.subscribe(connection, [id for (id,) in changed])
     return me

@@ -14,6 +14,10 @@ UPDATE everwatch.services SET key_ids = $2 WHERE id = $1
 -- name: offer
 UPDATE everwatch.services SET code = $2, offers = $3::text::json WHERE id = $1
 
+-- name: secret_schema
+UPDATE everwatch.kinds SET secret_schemas = array_append(secret_schemas, $3)
+WHERE name = $1 AND pool = $2 AND $3 <> ALL(secret_schemas)
+
 -- name: holder
 SELECT renewals, host, pid FROM everwatch.services WHERE live_name = $1
 

@@ -144,6 +144,7 @@ def _secrets() -> None:
         _required("changed_at", sa.DateTime(timezone=True), "now()"),
         schema=SCHEMA,
     )
+    op.add_column("kinds", _required("secret_schemas", sa.ARRAY(sa.Text()), "'{}'"), schema=SCHEMA)
     op.add_column("services", _required("key_ids", sa.ARRAY(sa.Text()), "'{}'"), schema=SCHEMA)
     op.execute(
         "CREATE INDEX observers_secrets ON everwatch.observers"
