@@ -71,7 +71,7 @@ async def test_every_command_carries_numbers_as_they_came(fleet):
     for key, value, said in (
         ("price", Number("1.23457E+17"), "lost its last digits"),
         ("id", 1.23457e17, "lost its last digits"),
-        ("price", "n/a", "A number, such as"),
+        ("price", "n/a", "a valid decimal"),
     ):
         with pytest.raises(Refused, match=f"params.{key}: .*{said}"):
             await client.create("b", "hold", {key: value})

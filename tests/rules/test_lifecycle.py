@@ -18,6 +18,7 @@ from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import lifecycle
 from everwatch.common.model.lifecycle import Row
 from everwatch.common.model.messages import Report
+from everwatch.common.model.offers import Offer
 from everwatch.common.model.spec import KindInfo, Options
 from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database
@@ -156,6 +157,7 @@ async def test_any_order_of_steps_keeps_the_promises(fleet):
     me = await register(service, installation, database, {"k": info}, 1, None)
     ownership, loop = Ownership(service, database, me, {"k": info}), asyncio.get_running_loop()
     await database.fetch(CREATE)
+    await database.fetch("UPDATE everwatch.observers SET checked = $1", Offer(info).digest)
 
     async def claim(row, slot):
         async with database.connection() as connection:

@@ -218,12 +218,9 @@ class Standalone:
 
 def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
     """Refuse a misspelt parameter, as the manager would."""
-    schema = kind.info.params_schema
-    if schema.get("additionalProperties") is False:
-        known = schema["properties"]
-        for name in sorted(params.keys() - known.keys()):
-            hint = nearest(name, known)
-            raise EverwatchError(f"kind {kind.info.name!r} has no parameter {name!r}{hint}")
+    for fault in kind.parameters.unknown(numbers.dump(params).encode()):
+        name, hint = ".".join(map(str, fault.path)), fault.message.removeprefix("unknown parameter")
+        raise EverwatchError(f"kind {kind.info.name!r} has no parameter {name!r}{hint}")
 
 
 def _list_secrets(spec: Spec) -> None:

@@ -149,7 +149,7 @@ def test_it_ends_quietly_when_its_reader_has_seen_enough(start):
     [
         (["websockt"], "did you mean 'websocket'"),
         (["websocket", "-p", "uri=x"], "did you mean 'url'"),
-        (["websocket"], "url: Field required"),
+        (["websocket"], "url: required"),
         (["x", "--import", "missing.py"], "cannot import missing.py"),
         (["x", "--import", "own/plain.py"], "plain.py, line 2"),
         (["x", "--import", "own/json.py"], "rename the file"),
