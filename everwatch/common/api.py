@@ -10,6 +10,7 @@ from everwatch.common.model.lifecycle import Status, Verb
 from everwatch.common.model.spec import (
     MAX_ENTRIES,
     Entry,
+    Items,
     KindInfo,
     Name,
     Options,
@@ -86,6 +87,12 @@ class Observer(Options):
     changed_at: datetime
     due_at: datetime | None
     last_data_at: datetime | None
+    services: list[str] = Field([], description="Of all its copies, if it has several.")
+    group: str | None = Field(None, description="The group that it is an observer of.")
+    item_count: int | None = None
+    observers: int | None = Field(None, description="How many a group has.")
+    per_observer: int | None = Field(None, description="Only a group has this.")
+    max_per_service: int | None = None
 
 
 class ObserverDetail(Observer):
@@ -97,6 +104,23 @@ class ObserverDetail(Observer):
     backlog: int
     parked: int
     missed: int = Field(0, description="Events that came while its inbox was full.")
+
+
+class Item(Reply):
+    item: str
+    observer: str
+
+
+class ItemsChange(Strict):
+    add: Items = []
+    remove: Items = []
+
+
+class ItemsChanged(Reply):
+    """Not counting those that it already had, or did not have."""
+
+    added: int
+    removed: int
 
 
 class Transition(Reply):

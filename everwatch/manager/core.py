@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from everwatch.common.api import Overview, Service
+from everwatch.common.fleet import arranging
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import LOCK_ORDERS, LONG, Database
@@ -14,7 +15,7 @@ from everwatch.common.util.loops import Bell
 from everwatch.manager.health import Health
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
-from everwatch.manager.store.changes import Changes
+from everwatch.manager.store.groups import EntryChanges
 from everwatch.manager.store.statuses import Statuses
 from everwatch.manager.switchboard import Switchboard
 
@@ -38,13 +39,18 @@ class Manager:
         self._turn = asyncio.Lock()
 
     @asynccontextmanager
-    async def ordering(self) -> AsyncIterator[Changes]:
+    async def ordering(self) -> AsyncIterator[EntryChanges]:
         """One transaction in which no other manager gives orders. It does not need the broker."""
         async with self._turn, self.writes.transaction(LONG, lock=LOCK_ORDERS) as connection:
-            changes = Changes(connection, self.catalog)
+            changes = EntryChanges(connection, self.catalog)
             yield changes
         self.switchboard.forget_places()
         self.publisher.dispatch(changes.dispatch)
+        for pool in changes.unsettled:
+            # Upkeep would do it too, a tick later.
+            with suppress(Unavailable):
+                term = self.settings.term
+                self.publisher.dispatch(await arranging.arrange(self.writes, pool, term))
         if changes.subscribed:
             # So that an event published after our reply arrives. Upkeep makes good a failure.
             with suppress(Unavailable):

@@ -16,6 +16,7 @@ from everwatch.common import api
 from everwatch.common.model import calls, numbers
 from everwatch.common.model.call_errors import CallError
 from everwatch.common.model.events import Event
+from everwatch.common.model.items import flatten
 from everwatch.common.model.lifecycle import Verb
 from everwatch.common.model.spec import Entry
 
@@ -173,15 +174,40 @@ class Client:
         kind: str | None = None,
         service: str | None = None,
         search: str | None = None,
+        group: str | None = None,
+        item: str | None = None,
         all: bool = False,
     ) -> builtins.list[api.Observer]:
-        """Every matching observer, by name. `all` adds the deleted ones."""
+        """Every matching observer, by name. `all` adds the deleted ones.
+
+        A group is one of them. `group` gives its observers instead, and `item` those that have it.
+        """
         query = {"selector": selector, "status": status, "kind": kind, "service": service}
+        query |= {"group": group, "item": item}
         page = api.Page[api.Observer]
         return await self._all(page, "observers", **query, q=search, all=all, limit=PAGE)
 
     async def show(self, name: str) -> api.ObserverDetail:
         return await self._call(api.ObserverDetail, "GET", f"observers/{segment(name)}")
+
+    async def items(self, name: str, *, item: str | None = None) -> builtins.list[api.Item]:
+        """The items of a group or of one of its observers, each with its observer; or just one."""
+        path = f"observers/{segment(name)}/items"
+        return await self._all(api.Page[api.Item], path, item=item, limit=PAGE)
+
+    async def change_items(
+        self, name: str, *, add: Iterable[str] = (), remove: Iterable[str] = ()
+    ) -> api.ItemsChanged:
+        """Change a group's items as it runs, all or nothing."""
+        body = {"add": flatten([add]), "remove": flatten([remove])}
+        return await self._call(api.ItemsChanged, "PATCH", f"observers/{segment(name)}/items", body)
+
+    async def add_items(self, name: str, *items: str | Iterable[str]) -> api.ItemsChanged:
+        """Each argument is an item or a list of them."""
+        return await self.change_items(name, add=flatten(items))
+
+    async def remove_items(self, name: str, *items: str | Iterable[str]) -> api.ItemsChanged:
+        return await self.change_items(name, remove=flatten(items))
 
     async def history(self, name: str) -> builtins.list[api.Transition]:
         return await self._all(api.Page[api.Transition], f"observers/{segment(name)}/history")

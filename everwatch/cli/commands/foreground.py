@@ -16,6 +16,7 @@ def run(
     params: o.Params = None,
     name: Annotated[str | None, Option(help="Its ctx.name: the kind's name.")] = None,
     active: o.Active = None,
+    items: o.Items = None,
     secrets_dir: Annotated[
         Path | None,
         Option(envvar="EVERWATCH_SECRETS_DIR", metavar="DIR", help="One file a secret."),
@@ -38,6 +39,11 @@ def run(
     typed = Shape(find_kind(kind).info.params_schema).typed(given)
     raise Exit(
         run_foreground(
-            kind, typed, name=name or kind, secrets_dir=secrets_dir, active=active or None
+            kind,
+            typed,
+            name=name or kind,
+            secrets_dir=secrets_dir,
+            active=active or None,
+            items=items or (),
         )
     )

@@ -8,11 +8,13 @@ from typer import BadParameter, Option
 
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import address, connect
+from everwatch.common.util.errors import EverwatchError
 
 if TYPE_CHECKING:
     from everwatch.common.api import LogLine, ObserverDetail
 
 _FOLLOW_EVERY = 0.5
+_MOST_SERVICES = 3
 
 
 async def list_(
@@ -25,6 +27,10 @@ async def list_(
         str | None, Option(help="Only those on this service.", autocompletion=o.service_names)
     ] = None,
     search: Annotated[str | None, Option(help="Only those with this in their name.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="NAME", help="The observers of this group.")
+    ] = None,
+    item: Annotated[str | None, Option(help="The observers that have this item.")] = None,
     all: Annotated[bool, Option("--all", "-a", help="Deleted ones too.")] = False,
     output: o.Output = o.Format.TEXT,
 ) -> None:
@@ -34,6 +40,7 @@ async def list_(
 
     # Plain JSON, not the client's models: loading and filling those would double the time.
     query = {"selector": o.selector_of(selector), "status": status, "kind": kind, "q": search}
+    query |= {"group": group, "item": item}
     async with Transport(*address()) as http:
         found = await http.items("observers", **query, service=service, all=all, limit=PAGE)
     if output is o.Format.JSON:
@@ -46,7 +53,7 @@ async def list_(
                 x["name"],
                 x["kind"],
                 x["status"],
-                x["service"],
+                _services(x["services"]),
                 out.age(x["last_data_at"]),
                 x["reason"],
             )
@@ -55,11 +62,25 @@ async def list_(
     )
 
 
-async def show(name: o.Name, output: o.Output = o.Format.TEXT) -> None:
+def _services(names: list[str]) -> str | None:
+    return f"{len(names)} services" if len(names) > _MOST_SERVICES else ",".join(names) or None
+
+
+async def show(
+    name: o.Name,
+    item: Annotated[
+        str | None, Option(help="Show the group's observer that has this item.")
+    ] = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
     """Show one observer, with its last error."""
     from everwatch.cli import output as out
 
     async with connect() as client:
+        if item is not None:
+            if not (holders := await client.items(name, item=item) if item else []):
+                raise EverwatchError(f"{name!r} has no item {item!r}")
+            name = holders[0].observer
         found = await client.show(name)
     if output is o.Format.JSON:
         out.say_json(found)
@@ -73,7 +94,9 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
     times = {"created": one.created_at, "changed": one.changed_at, "last data": one.last_data_at}
     first = "name", "kind", "status", "reason", "service", "pool", "epoch", "attempt"
     options = {"retry", "stall_after", "budget", "isolation", "subscribes", "secrets", "active"}
+    options |= {"standby", "group", "observers", "item_count", "per_observer", "max_per_service"}
     fields = {field: getattr(one, field) for field in first}
+    fields["service"] = ", ".join(one.services) or None
     fields |= {title: at and f"{clock(at)} ({age(at)} ago)" for title, at in times.items()}
     fields |= {"labels": one.labels, "params": one.params}
     fields |= one.model_dump(include=options, exclude_none=True)

@@ -93,6 +93,9 @@ Imports = Annotated[
     list[str] | None,
     Option("--import", metavar="MODULE_OR_FILE", help="Code that defines kinds. Repeatable."),
 ]
+Items = Annotated[
+    list[str] | None, Option("--item", metavar="ITEM", help="One of its items. Repeatable.")
+]
 Active = Annotated[
     list[str] | None,
     Option(

@@ -35,6 +35,14 @@ async def create(
         list[str] | None, Option(metavar="PATTERN", help="Topics for its inbox. Repeatable.")
     ] = None,
     active: o.Active = None,
+    items: o.Items = None,
+    per_observer: Annotated[
+        int | None, Option(help="Make it a group with so many items each.")
+    ] = None,
+    max_per_service: Annotated[
+        int | None, Option(help="The most of its copies on a service.")
+    ] = None,
+    standby: Annotated[bool, Option("--standby", help="Run a second copy elsewhere.")] = False,
     restore: Annotated[
         bool, Option("--restore", help="Take over the state of the last one of this name.")
     ] = False,
@@ -56,6 +64,10 @@ async def create(
         "labels": assignments("-l", label, nest=False),
         "retry": assignments("--retry", retry) or None,
         "subscribes": subscribe or None,
+        "items": items or None,
+        "per_observer": per_observer,
+        "max_per_service": max_per_service,
+        "standby": standby or None,
         "active": active[0] if active and len(active) == 1 else active or None,
     } | {"pool": pool, "stall_after": stall_after, "budget": budget, "isolation": isolation}
     async with connect(timeout) as client:
@@ -69,7 +81,7 @@ async def create(
     if output is o.Format.JSON:
         out.say_json(made)
     else:
-        place = f" on {made.service}" if made.service else f": {made.reason}"
+        place = f" on {', '.join(made.services)}" if made.services else f": {made.reason}"
         why = f": {made.reason}" if made.status == "inactive" else ""
         out.say(f"{made.name} is {made.status}{place}{why}")
 

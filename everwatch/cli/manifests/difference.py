@@ -8,6 +8,9 @@ from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry
 from everwatch.common.util.masking import mask_urls
 
+_MOST_ITEMS = 10
+# A change to these restarts nothing.
+_LIVE = {"labels", "items", "per_observer", "max_per_service"}
 _SIGNS = {"create": "+", "update": "~", "relabel": "~", "prune": "-"}
 _EFFECTS = {
     "create": "create",
@@ -20,26 +23,47 @@ _EFFECTS = {
 def describe(plan: Applied) -> Iterator[str]:
     yield from (f"~ budget {name}" for name in plan.budgets)
     for change in plan.changes:
-        yield f"{_SIGNS[change.action]} {change.name} ({_EFFECTS[change.action]})"
+        yield f"{_SIGNS[change.action]} {change.name} ({_effect(change)})"
         if change.action != "prune":
             yield from (f"    {line}" for line in _fields(change))
+
+
+def _effect(change: Change) -> str:
+    before, after = change.before, change.after
+    if change.action == "update" and before and after:
+        same = before.model_dump(exclude=_LIVE) == after.model_dump(exclude=_LIVE)
+        if same and (_items(change) or _flat(before) != _flat(after)):
+            return "update, with no restart"
+    return _EFFECTS[change.action]
+
+
+def _items(change: Change) -> list[str]:
+    if change.after is None or change.after.items is None:
+        return []
+    before, after = set((change.before and change.before.items) or ()), set(change.after.items)
+    lines = []
+    for verb, items in (("added", sorted(after - before)), ("removed", sorted(before - after))):
+        if items:
+            more = f" and {len(items) - _MOST_ITEMS:,} more" * (len(items) > _MOST_ITEMS)
+            lines.append(f"items {verb}: {', '.join(items[:_MOST_ITEMS])}{more}")
+    return lines
 
 
 def _fields(change: Change) -> list[str]:
     before, after = _flat(change.before), _flat(change.after)
     if change.before is None:
-        return [f"{key}: {value}" for key, value in after.items()]
+        return [f"{key}: {value}" for key, value in after.items()] + _items(change)
     return [
         f"{key}: {before.get(key, '(unset)')} -> {after.get(key, '(unset)')}"
         for key in before | after
         if before.get(key) != after.get(key)
-    ] or ["a hidden password or key differs"]
+    ] + _items(change) or ["a hidden password or key differs"]
 
 
 def _flat(entry: Entry | None) -> dict[str, str]:
     if entry is None:
         return {}
-    fields = entry.model_dump(exclude_defaults=True, exclude={"name"})
+    fields = entry.model_dump(exclude_defaults=True, exclude={"name", "items"})
     return dict(_leaves("", {"kind": entry.kind} | mask_urls(fields)))
 
 

@@ -24,7 +24,7 @@ async def bury(
     async with database.transaction(LONG) as connection:
         if not (ended := await connection.fetchrow(SQL["end"], service, renewals, None, "dead")):
             return None
-        heirs = await _members(connection, ended["pool"]) if late else None
+        heirs = await members_on(connection, ended["pool"]) if late else None
         count, dispatch = await _free(connection, term, service, heirs)
     log.warning("buried service %s; %d observers move", ended["name"], count)
     return dispatch
@@ -42,10 +42,10 @@ async def resign(
 
 async def members(database: Database, pool: str) -> list[Member]:
     async with database.connection() as connection:
-        return await _members(connection, pool)
+        return await members_on(connection, pool)
 
 
-async def _members(connection: Connection, pool: str) -> list[Member]:
+async def members_on(connection: Connection, pool: str) -> list[Member]:
     return [
         Member(id, name, pool, await offers.of(connection, id, code), *rest)
         for id, name, _, code, *rest in await connection.fetch(SQL["members"], pool)
@@ -80,7 +80,7 @@ async def _free(
         changes = [(row, lifecycle.bury(row, died_at, now, term, rng)) for row in chunk]
         for row in () if heirs is None else chunk:
             row.ticket = None
-            if heirs and row.status == "created" and row.pool == heirs[0].pool:
+            if heirs and row.status == "created" and row.pool == heirs[0].pool and not row.directed:
                 row.target = placement.assign(heirs, needs[row.id])
         dispatch.tickets += (await observers.store(connection, changes)).tickets
     return len(owned), dispatch

@@ -8,7 +8,7 @@ import time
 import uuid
 from typing import NoReturn
 
-from everwatch.common.fleet import burial
+from everwatch.common.fleet import arranging, burial
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.outbox import Relay
 from everwatch.common.fleet.start_queues import StartQueues
@@ -79,6 +79,8 @@ class Upkeep:
             for service in await burial.unfinished(self._database):
                 freed = await burial.free_rows(self._database, self._term, service)
                 self._publisher.dispatch(freed)
+            for pool in todo["unsettled"]:
+                self._publisher.dispatch(await arranging.arrange(self._database, pool, self._term))
             for pool in {*todo["pools"]} - {*todo["busy"]}:
                 await self._check(pool, pool in todo["waiting"], unqueued.get(pool), pool in stale)
             if todo["rebind"]:

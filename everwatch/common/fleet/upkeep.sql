@@ -15,6 +15,12 @@ RETURNING rebind,
         )
     ) AS waiting,
     ARRAY(
+        SELECT pool FROM everwatch.observers WHERE crowded OR turn_at IS NOT NULL
+        UNION SELECT pool FROM everwatch.observers
+        WHERE owner IS NULL AND status = 'created' AND target IS NULL
+          AND coalesce(head, twin) IS NOT NULL
+    ) AS unsettled,
+    ARRAY(
         SELECT pool FROM everwatch.services
         WHERE live_name IS NOT NULL AND busy AND lease_until > now()
     ) AS busy
@@ -35,4 +41,4 @@ WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NOT NULL
 -- name: ticketless
 SELECT id FROM everwatch.observers
 WHERE pool = $1 AND owner IS NULL AND status = 'created' AND ticket IS NULL AND kind = ANY($2)
-  AND follows IS NULL
+  AND follows IS NULL AND coalesce(head, twin) IS NULL

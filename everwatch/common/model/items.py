@@ -6,6 +6,12 @@ MAX_ITEM_LENGTH = 500
 MAX_ITEMS = 1_000_000
 MAX_PER_OBSERVER = 10_000
 DEFAULT_PER_OBSERVER = 100
+# Ends the name of a standby's row. No name of a user's has this sign.
+STANDBY = "~standby"
+
+
+def shown_name(name: str) -> str:
+    return name.removesuffix(STANDBY)
 
 
 def check_items(items: Iterable[str]) -> list[str]:

@@ -67,6 +67,15 @@ class Row(Struct, gc=False):
     replaced: bool = False
     # From a failure, or its own report, until it has worked again. Never while it is at rest.
     failing: bool = False
+    # Its group's row, its other copy's, and whether this is a group's own row.
+    head: int | None = None
+    twin: int | None = None
+    is_group: bool = False
+
+    @property
+    def directed(self) -> bool:
+        """Whether only `arranging` may choose its service."""
+        return self.head is not None or self.twin is not None
 
 
 def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
@@ -92,6 +101,20 @@ def order(row: Row, verb: Verb | Literal["update"]) -> str | None:
         row.status = "on_deleting" if verb == "stop" else row.status
         row.reason = f"{verb} ordered; waiting for service {row.service} to end it"
     return verb
+
+
+def owe(row: Row, verb: Literal["restart", "update"]) -> str:
+    """Record an order that must wait until the other copy of its pair has data."""
+    row.generation += 1
+    row.reason = f"{verb} ordered; waiting for its other copy to have data"
+    return verb
+
+
+def pay(row: Row) -> str | None:
+    """Its turn has come. To a rollout, this is still the order that it gave."""
+    generation, event = row.generation, order(row, "restart")
+    row.generation = generation
+    return event
 
 
 def _applies(row: Row, verb: str) -> bool:

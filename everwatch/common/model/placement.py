@@ -53,6 +53,15 @@ def successor(members: Sequence[Member], need: Need, share: int) -> Member | Non
     return max(able, key=lambda member: member.id, default=None) or emptiest(members, need)
 
 
+def expect(members: Sequence[Member], moves: Iterable[tuple[int, int]]) -> None:
+    """Count moves (from, to) that the rows do not show."""
+    change: Counter[int] = Counter()
+    for source, target in moves:
+        change.update({source: -1, target: 1})
+    for member in members:
+        member.load += change[member.id]
+
+
 def even_loads(members: Sequence[Member]) -> dict[int, int]:
     """Each member's share of the load, by capacity. Ties go to those that need not move any."""
     total = sum(member.load for member in members)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from everwatch.common.model import credentials, hours
+from everwatch.common.model.items import MAX_ITEMS, MAX_PER_OBSERVER, check_items
 from everwatch.common.model.numbers import Number
 from everwatch.common.model.topics import check_pattern
 from everwatch.common.util.masking import SECRET_NAME, SECRET_NAME_RULE
@@ -76,6 +77,7 @@ Params = Annotated[dict[str, Any], AfterValidator(check_json)]
 Pattern = Annotated[str, AfterValidator(check_pattern)]
 Active = Annotated[str | list[str], BeforeValidator(_check_hours)]
 SecretName = Annotated[str, _matching(SECRET_NAME, SECRET_NAME_RULE)]
+Items = Annotated[list[str], Field(max_length=MAX_ITEMS), AfterValidator(check_items)]
 Isolation = Literal["shared", "process"]
 T = TypeVar("T")
 
@@ -138,6 +140,13 @@ class Entry(Spec):
     kind: Word
     pool: Word = "default"
     labels: Labels = Field(default_factory=dict)
+    items: Items | None = Field(None, description="Keys to deal to observers NAME.1, NAME.2, ...")
+    per_observer: int | None = Field(
+        None, ge=1, le=MAX_PER_OBSERVER, description="The most items that each gets; 100 if unset."
+    )
+    max_per_service: int | None = Field(
+        None, ge=1, le=2**31 - 1, description="The most of its copies that one service runs."
+    )
 
 
 class KindInfo(BaseModel):

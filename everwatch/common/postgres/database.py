@@ -23,7 +23,7 @@ else:
 
 # Advisory locks: (LEASES, service id), and (LOCKS, one of the rest).
 LEASES, LOCKS = 0x45574C45, 0x45574C4F
-LOCK_SCHEMA, LOCK_ORDERS, LOCK_OUTBOX, LOCK_ANNOUNCE = range(4)
+LOCK_SCHEMA, LOCK_ORDERS, LOCK_OUTBOX, LOCK_ANNOUNCE, LOCK_ARRANGING = range(5)
 
 # For most calls, and for those whose work grows with the fleet.
 DEADLINE, LONG = 30.0, 300.0

@@ -1,7 +1,8 @@
 -- name: columns
 SELECT id, name, pool, status, reason, wanted, generation, ordered, owner, service, target, epoch,
        seq, ticket, attempt, date_part('epoch', due_at), burials, isolated,
-       date_part('epoch', claimed_at), rerun, ending, ending_reason, follows, grave < 0, failing
+       date_part('epoch', claimed_at), rerun, ending, ending_reason, follows, grave < 0, failing,
+       head, twin, per_observer IS NOT NULL
 FROM everwatch.observers
 
 -- name: names
@@ -59,7 +60,7 @@ WITH me AS (
         epoch = greatest(o.epoch + 1, me.least_epoch),
         trace = CASE WHEN o.trace_epoch = o.epoch THEN o.trace END,
         run_version = ($10::jsonb -> o.kind ->> 1)::int,
-        commit_seq = 0, ordered = false, isolated = o.isolated OR u.isolate,
+        heard = o.dealt, commit_seq = 0, ordered = false, isolated = o.isolated OR u.isolate,
         target = CASE WHEN o.owner IS NOT NULL THEN o.target END,
         claimed_at = now(), changed_at = now(), changes = o.changes + 1,
         event = CASE WHEN o.last_owner <> me.id THEN 'moved' ELSE 'started' END,
@@ -95,6 +96,7 @@ WITH me AS (
       AND least(o.state_version, o.back_to) <= ($10::jsonb -> o.kind ->> 1)::int
       AND (o.refused_in = o.generation AND me.id = ANY(o.refused_by)) IS NOT TRUE
       AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
+                    AND (coalesce(o.head, o.twin) IS NULL OR o.target = me.id)
                ELSE o.owner = me.id AND o.epoch = u.epoch END
       AND o.pool IS NOT DISTINCT FROM me.pool
     RETURNING o.*
@@ -104,10 +106,13 @@ SELECT {claimed} FROM changed
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
 coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing' AND NOT failing,
-trace, isolated, stateful, state_version
+trace, isolated, stateful, state_version, coalesce(head, twin) IS NOT NULL
 
 -- name: inspect
-SELECT owner, ticket, ordered, {claimed} FROM everwatch.observers WHERE id = ANY($1::bigint[])
+SELECT owner, ticket, ordered,
+    owner IS NULL AND coalesce(head, twin) IS NOT NULL AND target IS DISTINCT FROM $2 AS elsewhere,
+    {claimed}
+FROM everwatch.observers WHERE id = ANY($1::bigint[])
 
 -- name: vouch
 UPDATE everwatch.observers o SET checked = u.digest
@@ -143,7 +148,7 @@ FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket), LATERAL (
     SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
 ) free
 WHERE o.id = free.id AND o.ticket = u.ticket
-RETURNING o.id
+RETURNING o.owner IS NULL AND coalesce(o.head, o.twin) IS NOT NULL
 
 -- name: reissue
 UPDATE everwatch.observers o SET ticket = u.ticket
@@ -158,6 +163,7 @@ RETURNING o.id, o.ticket
 UPDATE everwatch.observers SET target = NULL WHERE id = ANY (ARRAY(
     SELECT id FROM everwatch.observers
     WHERE target IS NOT NULL AND owner IS NOT DISTINCT FROM $1 AND target <> ALL($2::bigint[])
+      AND target <> 0
     FOR UPDATE SKIP LOCKED
 ))
 
@@ -304,3 +310,72 @@ UPDATE everwatch.observers o SET target = u.target
 FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, owner, target)
 WHERE o.id = u.id AND o.owner IS NOT DISTINCT FROM u.owner AND NOT o.ordered
 RETURNING o.name, u.owner, u.target
+
+-- name: direct
+-- What `arranging` has decided, unless the row has changed since it was read.
+UPDATE everwatch.observers o
+SET crowded = u.crowded OR o.max_per_service IS DISTINCT FROM u.most,
+    target = coalesce(u.target, o.target),
+    ticket = CASE WHEN u.target IS NOT NULL AND o.owner IS NULL THEN u.ticket ELSE o.ticket END,
+    turn_at = coalesce(o.turn_at, CASE WHEN (u.target, o.owner, o.twin) IS NOT NULL THEN now() END)
+FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::bigint[], $5::bigint[], $6::bool[])
+    u(id, owner, most, target, ticket, crowded), LATERAL (
+        SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+    ) free
+WHERE o.id = free.id AND o.owner IS NOT DISTINCT FROM u.owner
+  AND (u.target IS NULL OR (NOT o.ordered AND (o.owner IS NOT NULL OR o.status = 'created')))
+RETURNING o.id, o.ticket, o.target, o.ticket = u.ticket
+
+-- name: owe
+UPDATE everwatch.observers SET owed = true, turn_at = now() WHERE id = ANY($1::bigint[])
+
+-- name: take_turn
+UPDATE everwatch.observers o SET turn_at = NULL, owed = false
+FROM (SELECT id, owed FROM everwatch.observers WHERE id = ANY($1::bigint[])) before
+WHERE o.id = before.id
+RETURNING o.id, before.owed
+
+-- name: heard
+UPDATE everwatch.observers o SET heard = u.dealt
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, epoch, dealt), LATERAL (
+    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
+) free
+WHERE o.id = free.id AND o.epoch = u.epoch
+
+-- name: create_group
+INSERT INTO everwatch.observers
+    (name, kind, pool, spec, labels, per_observer, max_per_service, status, reason, event)
+VALUES ($1, $2, $3, $4, $5, $6, $7, 'group', '', 'created')
+RETURNING id, now()
+
+-- name: order_groups
+-- Their observers have had the order. It is kept here for those that are yet to be made.
+UPDATE everwatch.observers o
+SET wanted = u.wanted, generation = o.generation + 1, changed_at = now(),
+    status = CASE WHEN u.wanted = 'stop' THEN 'deleted' ELSE o.status END,
+    grave = CASE WHEN u.wanted = 'stop' THEN o.id ELSE 0 END
+FROM unnest($1::bigint[], $2::text[]) u(id, wanted) WHERE o.id = u.id
+
+-- name: enlist
+-- Makes new rows part of a group or a pair.
+UPDATE everwatch.observers o SET head = u.head, number = u.number, max_per_service = u.most
+FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::int[]) u(id, head, number, most)
+WHERE o.id = u.id
+
+-- name: pair
+UPDATE everwatch.observers o SET twin = u.twin, standby = u.standby
+FROM unnest($1::bigint[], $2::bigint[], $3::bool[]) u(id, twin, standby) WHERE o.id = u.id
+
+-- name: reshape
+-- The rows of one entry, whose own is $2.
+UPDATE everwatch.observers
+SET pool = $3, spec = $4, labels = $5, max_per_service = $7,
+    checked = CASE WHEN spec::text = $4::json::text THEN checked END,
+    per_observer = CASE WHEN id = $2 THEN $6::int END, generation = generation + (id = $2)::int,
+    crowded = crowded OR (max_per_service IS DISTINCT FROM $7 AND coalesce(head, twin) IS NOT NULL)
+WHERE id = ANY($1::bigint[])
+
+-- name: resize
+-- Observers whose items have changed, and their standbys.
+UPDATE everwatch.observers o SET size = u.size, dealt = o.dealt + (u.tell AND o.owner IS NOT NULL)::int
+FROM unnest($1::bigint[], $2::int[], $3::bool[]) u(id, size, tell) WHERE o.id = u.id

@@ -14,7 +14,7 @@ SQL = statements(__file__)
 
 BATCH = 5000
 OBSERVERS = 500
-_OF_AN_OBSERVER = ("state", "inbox", "backlogs", "logs", "beats", "history")
+_OF_AN_OBSERVER = ("items", "state", "inbox", "backlogs", "logs", "beats", "history")
 # Each gives rows that are older than $1 seconds. Steps go before their rollouts.
 _AGED = ("history", "oversized", "services", "idempotency", "activity", "rollout_steps", "rollouts")
 

@@ -173,7 +173,9 @@ class _Move:
                     entry = _draft(record["before"]) if record["before"] else now
                     steps[record["n"]] = Step(_UNDOING[record["action"]], entry, now)
             elif name not in holders or holders[name][0] == record["observer"]:
-                steps[record["n"]] = Step("create", _draft(record["before"]))
+                steps[record["n"]] = Step(
+                    "create", _draft(record["before"]), like=record["observer"]
+                )
                 pruned.append(record)
         if busy := [record["name"] for record in pruned if record["name"] in stored]:
             raise EverwatchError(f"cannot bring back {some(busy)} yet: still being stopped")

@@ -24,7 +24,8 @@ UPDATE everwatch.rollouts SET error = $2 WHERE id = $1
 -- Earlier batches must stay healthy. It starts from the few that fail, not from every step.
 UPDATE everwatch.rollout_steps SET state = 'applied'
 WHERE rollout = $1 AND state = 'healthy' AND observer = ANY (ARRAY(
-    SELECT id FROM everwatch.observers WHERE (status = 'failed' OR attempt > 0) AND grave = 0
+    SELECT coalesce(head, CASE WHEN standby THEN twin ELSE id END)
+    FROM everwatch.observers WHERE (status = 'failed' OR attempt > 0) AND grave = 0
 ))
 
 -- name: worst
@@ -33,12 +34,18 @@ WHERE rollout = $1 AND state = 'healthy' AND observer = ANY (ARRAY(
 SELECT o.name, o.status, o.reason, count(*) OVER () AS late,
        s.action <> 'prune' AND NOT o.ordered AND (o.status = 'failed' OR o.attempt >= $3) AS broken
 FROM everwatch.rollout_steps s,
-LATERAL (SELECT * FROM everwatch.observers WHERE id = s.observer OFFSET 0) o
+LATERAL (SELECT id, twin, generation FROM everwatch.observers WHERE id = s.observer OFFSET 0) own,
+LATERAL (
+    SELECT * FROM everwatch.observers WHERE id = own.id AND status <> 'group'
+    UNION ALL SELECT * FROM everwatch.observers WHERE id = own.twin
+    UNION ALL SELECT * FROM everwatch.observers WHERE head = own.id
+    OFFSET 0
+) o
 WHERE s.rollout = $1 AND s.state = 'applied' AND s.action <> 'relabel'
-  AND o.generation = s.generation AND o.status NOT IN ('paused', 'completed', 'deleted')
+  AND own.generation = s.generation AND o.status NOT IN ('paused', 'completed', 'deleted')
   AND (o.status <> 'inactive' OR o.ordered)
   AND NOT (
-      o.status = 'processing' AND NOT o.ordered
+      o.status = 'processing' AND NOT (o.ordered OR o.owed)
       AND greatest(o.changed_at, o.claimed_at, o.due_at) <= now() - make_interval(secs => $2)
       AND o.owner = ANY (ARRAY(
           SELECT id FROM everwatch.services WHERE live_name IS NOT NULL AND lease_until > now()

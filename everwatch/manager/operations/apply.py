@@ -11,7 +11,7 @@ from everwatch.common.postgres.database import LONG, Connection, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
-from everwatch.manager.operations import judging, views
+from everwatch.manager.operations import judging, names, views
 from everwatch.manager.operations.validation import Validation
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning import drafts
@@ -50,7 +50,13 @@ async def create(
             id = found
             if key:
                 await connection.execute(SQL["remember"], key, fingerprint, id)
-    if made and not made.follows and not allow_pending and manager.publisher.healthy:
+    if (
+        made
+        and draft.plain
+        and not made.follows
+        and not allow_pending
+        and manager.publisher.healthy
+    ):
         return True, views.just_made(manager.catalog, draft, made)
     for view in await views.by_ids(manager, [id]):
         return made is not None, view
@@ -70,26 +76,37 @@ async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> i
     stored = (await lookup.stored(connection, [draft.name])).get(draft.name)
     plan = Plan(catalog.secret_schemas)
     plan.consider(0, draft, stored)
-    if stored and not stored.stopping and not plan.unchanged:
+    if stored and not (stored.stopping or stored.head or plan.unchanged):
         raise Refusal(
             409,
             f"{draft.name!r} already exists with a different spec; "
             "change it with `everwatch apply`, or stop it first",
         )
     plan.check()
+    await names.check(connection, plan, {draft.name: 0})
     return stored.id if stored and plan.unchanged else plan.steps[0]
 
 
 async def _make(changes: Changes, step: Step, restore_within: float | None) -> Made:
     name = step.entry.name
+    if restore_within is None:
+        return (await changes.perform([step]))[name]
+    if step.entry.per_observer:
+        step.like = await _last_stopped(changes.connection, step.entry, restore_within)
+        return (await changes.perform([step]))[name]
     made = (await changes.perform([step]))[name]
-    if restore_within is not None:
-        last = await changes.connection.fetchval(SQL["last_stopped"], name, restore_within)
-        if last is None:
-            said = f"nothing to restore: no deleted observer named {name!r} is kept"
-            raise Refusal(409, f"{said}; create it without --restore")
-        await succession.restore(changes.connection, {made.id: last})
+    last = await _last_stopped(changes.connection, step.entry, restore_within)
+    await succession.restore(changes.connection, {made.id: last})
     return made
+
+
+async def _last_stopped(connection: Connection, entry: Draft, within: float) -> int:
+    group = entry.per_observer is not None
+    last: int | None = await connection.fetchval(SQL["last_stopped"], entry.name, within, group)
+    if last is None:
+        what = f"no deleted {'group' if group else 'observer'} named {entry.name!r} is kept"
+        raise Refusal(409, f"nothing to restore: {what}; create it without --restore")
+    return last
 
 
 async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, Any]:
@@ -152,6 +169,7 @@ async def _plan(
         for draft in chunk:
             plan.consider(validated.positions[draft.name], draft, stored.get(draft.name))
     plan.check()
+    await names.check(connection, plan, validated.positions)
     prunes = []
     if selector is not None:
         found = await lookup.selected(connection, selector)

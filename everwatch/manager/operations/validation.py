@@ -11,7 +11,7 @@ from everwatch.common.api import FieldError
 from everwatch.common.model import references
 from everwatch.common.model.checking import Fault
 from everwatch.common.model.offers import params_of
-from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry
+from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry, in_force
 from everwatch.common.util.errors import nearest
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
@@ -20,6 +20,8 @@ from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors
 from everwatch.manager.store.catalog import Catalog
 
 _EXPONENT = re.compile(r"[eE]\+?[0-9]{2,3}[],}]")
+# Leaves room for the numbers of its observers.
+MAX_GROUP_NAME = 190
 _MERGED = ("params", "labels", "retry")
 # Each entry gets a copy of the defaults, so a small body could fill the memory.
 MAX_COPIED_BYTES = 512 * 2**20
@@ -106,6 +108,10 @@ class Validation:
         known = self._catalog.find(entry.kind, entry.pool)
         if budget := self._catalog.budget(entry.kind, entry.pool, entry.budget):
             self._budgets.setdefault(budget, []).append((at, entry.name))
+        if entry.standby and in_force(entry.subscribes, known and known.info.options.subscribes):
+            yield "standby", "its two copies would share no inbox, so it cannot have `subscribes`"
+        if draft.per_observer and len(entry.name) > MAX_GROUP_NAME:
+            yield "name", f"a group's name may have {MAX_GROUP_NAME} characters at most"
         if known is None:
             yield "kind", self._catalog.unknown(entry.kind)
         elif len(draft.spec.encode()) > MAX_SPEC_BYTES:

@@ -8,11 +8,12 @@ from msgspec import Raw, Struct
 
 from everwatch.common.model import lifecycle
 from everwatch.manager.core import Manager
+from everwatch.manager.operations.families import Families, Part
 from everwatch.manager.operations.waits import Waits
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import masked_spec
-from everwatch.manager.store import listing
+from everwatch.manager.store import kin, listing
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
 
@@ -28,11 +29,18 @@ class _Spec(Struct, gc=False):
     budget: Raw = _NULL
     isolation: Raw = _NULL
     subscribes: Raw = _NULL
+    standby: Raw = _NULL
     batch: Raw = _NULL
     active: Raw = _NULL
 
 
-_View: Any = msgspec.defstruct("View", [*_SHOWN, "labels", *_Spec.__struct_fields__], gc=False)
+_OF_FAMILIES = [
+    ("services", Any, ()),
+    *((n, Any, None) for n in ("group", "item_count", "observers")),
+]
+_View: Any = msgspec.defstruct(
+    "View", [*_SHOWN, "labels", *_Spec.__struct_fields__, *_OF_FAMILIES], gc=False
+)
 _decode_spec = msgspec.json.Decoder(_Spec).decode
 _astuple = msgspec.structs.astuple
 
@@ -53,17 +61,34 @@ def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
 class _Reasons:
     """Completes the stored reasons with what only the whole fleet shows."""
 
-    def __init__(self, catalog: Catalog, waits: Waits) -> None:
+    def __init__(self, catalog: Catalog, waits: Waits, others: Sequence[Any]) -> None:
         self._catalog, self._waits = catalog, waits
+        self._families = Families([Part(row, self._own_view(row)) for row in others])
 
     @classmethod
     async def load(cls, manager: Manager, rows: Sequence[Any]) -> "_Reasons":
+        heads = [row["id"] for row in rows if row["per_observer"]]
+        twins = [row["twin"] for row in rows if row["twin"]]
+        others = (
+            await listing.KIN.fetch(manager.reads, heads=heads, twins=twins)
+            if heads or twins
+            else []
+        )
+        rows = [*rows, *others]
         # After the rows were read, so it knows the secret fields of every kind among them.
         await manager.catalog.refresh()
         ids = [row["id"] for row in rows if row["status"] == "created" and row["service"] is None]
-        return cls(manager.catalog, await Waits.load(manager, ids))
+        return cls(manager.catalog, await Waits.load(manager, ids), others)
 
     def view(self, row: Any) -> Any:
+        view = self._own_view(row)
+        if row["per_observer"] or row["twin"] or row["head"]:
+            self._families.complete(Part(row, view))
+        elif view.service is not None:
+            view.services = (view.service,)
+        return view
+
+    def _own_view(self, row: Any) -> Any:
         spec = masked_spec(row["spec"], self._catalog.secret_schemas(row["kind"]))
         view = _view(row[: len(_SHOWN)], row["labels"], spec)
         if row["lapsed"]:
@@ -72,6 +97,14 @@ class _Reasons:
             )
         elif view.status == "created" and view.service is None:
             why = self._waits.why(view.id, view.pool)
+            if (
+                not why
+                and row["unplaced"]
+                and (row["head"] or row["twin"])
+                and view.max_per_service
+            ):
+                full = f"every service with room has its max_per_service of {view.max_per_service}"
+                why = f"{full}; add a service"
             view.reason += f"; {why}" if why else ""
         return view
 
@@ -84,8 +117,14 @@ async def by_ids(manager: Manager, ids: Sequence[int]) -> list[Any]:
 
 async def detail(manager: Manager, id: int) -> dict[str, Any] | None:
     for view in await by_ids(manager, [id]):
-        for more in await listing.DETAIL.fetch(manager.reads, id=id):
-            return msgspec.structs.asdict(view) | dict(more)
+        ids = [id]
+        if view.per_observer or view.standby is not _NULL:
+            ids = [each for (each,) in await kin.IDS.fetch(manager.reads, id=id)]
+        if found := await listing.DETAIL.fetch(manager.reads, ids=ids):
+            sums = {
+                name: sum(row[name] for row in found) for name in ("backlog", "parked", "missed")
+            }
+            return msgspec.structs.asdict(view) | dict(found[0]) | sums
     return None
 
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from everwatch.common.model import numbers
+from everwatch.common.model.items import DEFAULT_PER_OBSERVER
 from everwatch.common.model.spec import Entry, Options
 
 _OPTIONS = set(Options.model_fields)
@@ -24,6 +25,19 @@ class Draft(Struct, gc=False):
     pool: str
     spec: str
     labels: str
+    # Only a group has these two. With no list, the items that it has stay as they are.
+    per_observer: int | None = None
+    items: list[str] | None = None
+    max_per_service: int | None = None
+
+    @property
+    def standby(self) -> bool:
+        return '"standby"' in self.spec and bool(load(self.spec).get("standby"))
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is one row, which the broker places."""
+        return not (self.per_observer or self.max_per_service or self.standby)
 
 
 def dump(value: Any) -> str:
@@ -36,9 +50,13 @@ def draft_of(entry: Entry) -> Draft:
         spec |= entry.model_dump(include=_OPTIONS, exclude_none=True)
         if spec.get("retry") == {}:
             del spec["retry"]
+        if entry.standby is False:
+            del spec["standby"]
     if entry.secrets:
         spec["secrets"] = sorted(set(entry.secrets))
-    return Draft(entry.name, entry.kind, entry.pool, dump(spec), dump(entry.labels))
+    per_observer = entry.per_observer or (None if entry.items is None else DEFAULT_PER_OBSERVER)
+    layout = per_observer, entry.items, entry.max_per_service
+    return Draft(entry.name, entry.kind, entry.pool, dump(spec), dump(entry.labels), *layout)
 
 
 def same(one: str, other: str) -> bool:
@@ -48,6 +66,8 @@ def same(one: str, other: str) -> bool:
 
 def fingerprint(draft: Draft) -> str:
     values = [draft.name, draft.kind, draft.pool, load(draft.spec), load(draft.labels)]
+    if draft.per_observer or draft.max_per_service:
+        values += [draft.per_observer, draft.items, draft.max_per_service]
     return hashlib.sha256(_canonical(values)).hexdigest()
 
 

@@ -54,6 +54,9 @@ def entry_of(draft: Draft, schemas: Sequence[Schema]) -> dict[str, Any]:
     entry |= load(masked_spec(draft.spec, schemas))
     if draft.labels != "{}":
         entry["labels"] = load(draft.labels)
+    if draft.per_observer or draft.max_per_service:
+        layout = "per_observer", "max_per_service", "items"
+        entry |= {name: value for name in layout if (value := getattr(draft, name)) is not None}
     return entry
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from everwatch.common.api import FieldError
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.lifecycle import Ending
+from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.drafts import Draft, load, same
 from everwatch.manager.planning.hiding import unmask
 from everwatch.manager.planning.parameters import dotted
@@ -20,13 +21,15 @@ Action = Literal["create", "update", "relabel", "prune"]
 class Stored(Draft, gc=False):
     """An observer that is not deleted. `active`: it has or waits for a slot."""
 
-    id: int
-    generation: int
-    stopping: bool
-    active: bool
-    paused: bool
-    ending: Ending | None
-    ending_reason: str | None
+    id: int = 0
+    generation: int = 0
+    stopping: bool = False
+    active: bool = False
+    paused: bool = False
+    ending: Ending | None = None
+    ending_reason: str | None = None
+    # The row of the group that it is an observer of.
+    head: int | None = None
 
 
 class Step(Struct, gc=False):
@@ -37,6 +40,8 @@ class Step(Struct, gc=False):
     before: Stored | None = None
     # For a create: the observer of its name that is still stopping.
     replaces: int | None = None
+    # For the create of a group: the stopped one whose dealing and states it takes over.
+    like: int | None = None
 
 
 def action_for(draft: Draft, stored: Stored | None) -> Action | None:
@@ -44,13 +49,26 @@ def action_for(draft: Draft, stored: Stored | None) -> Action | None:
         return "create"
     if draft.pool != stored.pool or not same(draft.spec, stored.spec):
         return "update"
+    if (draft.per_observer, draft.max_per_service) != (stored.per_observer, stored.max_per_service):
+        return "update"
+    if draft.items is not None and set(draft.items) != set(stored.items or ()):
+        return "update"
     if draft.labels != stored.labels and load(draft.labels) != load(stored.labels):
         return "relabel"
     return None
 
 
 def conflicts(draft: Draft, stored: Stored | None) -> Iterator[tuple[str, str]]:
-    if stored is not None and stored.kind != draft.kind:
+    if stored is None:
+        return
+    if stored.head is not None:
+        yield "name", f"the group {group_of(draft.name)!r} has an observer of this name"
+    elif (stored.per_observer is None) != (draft.per_observer is None):
+        was = (
+            "is a group, and needs `items` or `per_observer`" if stored.per_observer else "has none"
+        )
+        yield "items", f"it {was}; to change that, stop it first"
+    elif stored.kind != draft.kind:
         yield "kind", f"it is of kind {stored.kind!r}, which cannot change; stop it first"
 
 

@@ -1,5 +1,6 @@
 """Whether new observers fit. Counting a pool is slow, so `pools.demand` bounds it from above."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from sqlalchemy import func, select
 from everwatch.common.postgres import tables as t
 from everwatch.common.postgres.database import Connection, statements
 from everwatch.common.util.errors import nearest
+from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.plan import Step
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import fleet, lookup
@@ -30,6 +32,13 @@ class Need:
     kinds: set[str] = field(default_factory=set)
 
 
+def slots(entry: Draft, before: Draft | None = None) -> int:
+    """The fewest that it can run in."""
+    items = before.items if before and entry.items is None else entry.items
+    observers = math.ceil(len(items or ()) / entry.per_observer) if entry.per_observer else 1
+    return observers * (2 if entry.standby else 1)
+
+
 def needs(steps: Iterable[Step]) -> dict[str, Need]:
     """By pool, the slots that these steps take and give up. A move to another pool does both."""
     found: dict[str, Need] = {}
@@ -40,11 +49,13 @@ def needs(steps: Iterable[Step]) -> dict[str, Need]:
     for step in steps:
         before, entry = step.before, step.entry
         moves = before is not None and before.active and before.pool != entry.pool
+        if before is not None and before.active and not moves and step.action == "update":
+            need(entry.pool).added += max(0, slots(entry, before) - slots(before))
         if before is None or moves:
-            need(entry.pool).added += 1
+            need(entry.pool).added += slots(entry, before)
             need(entry.pool).kinds.add(entry.kind)
         if before is not None and before.active and (moves or step.action == "prune"):
-            need(before.pool).freed += 1
+            need(before.pool).freed += slots(before)
     return {pool: each for pool, each in found.items() if each.added}
 
 

@@ -18,6 +18,8 @@ from everwatch.manager.store.catalog import Catalog
 
 SQL = statements(__file__)
 MANY = 100
+# A locked row, its order, and the pool that it is to be in.
+Ordering = tuple[Row, Verb | Literal["update"], str]
 
 
 class Made(NamedTuple):
@@ -131,7 +133,7 @@ class Changes:
             ]
         )
 
-    async def _order(self, orders: Sequence[tuple[Row, Verb | Literal["update"], str]]) -> int:
+    async def _order(self, orders: Sequence[Ordering]) -> int:
         changes: list[tuple[Row, str]] = []
         demand: Counter[str] = Counter()
         for row, verb, pool in orders:

@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, bindparam, case, func, literal_column, select
 from everwatch.common.api import LogLine, Transition
 from everwatch.common.postgres.database import BODY, statements
 from everwatch.common.postgres.tables import history, inbox, logs, state
-from everwatch.manager.store.queries import Pages, Query, given
+from everwatch.manager.store.queries import Pages, Query, among, given
 
 SQL = statements(__file__)
 PAGE_BYTES = 16 * 2**20
@@ -13,7 +13,7 @@ PAGE_BYTES = 16 * 2**20
 _history = select(*history.c[*Transition.model_fields]).where(given(history.c.observer))
 HISTORY = Pages(_history, history.c.n)
 
-_logs = select(*logs.c[*LogLine.model_fields]).where(given(logs.c.observer))
+_logs = select(*logs.c[*LogLine.model_fields]).where(among(logs.c.observer, "observers"))
 LOGS, LATEST_LOGS = Pages(_logs, logs.c.id), Pages(_logs, logs.c.id, backwards=True)
 
 _state = select(state.c.key, state.c.value).where(given(state.c.observer))

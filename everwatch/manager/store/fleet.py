@@ -44,12 +44,18 @@ _SERVICES = Query(
 _offered = select(count).where(IS_LIVE, s.pool == k.pool, k.name == any_(s.kinds))
 _KINDS = Query(select(k.info, k.pool, _offered.scalar_subquery()).order_by(k.name, k.pool))
 _unowned = count - func.count(o.owner)
-_STATUSES = Query(select(o.pool, o.status, count, _unowned).group_by(o.pool, o.status))
+_STATUSES = Query(
+    select(o.pool, o.status, count, _unowned)
+    .where(o.per_observer.is_(None))
+    .group_by(o.pool, o.status)
+)
 _activity = select(t.activity).where(t.activity.c.minute > _an_hour_ago)
 _ACTIVITY = Query(_activity.order_by(*t.activity.primary_key))
 POOLS = Query(select(s.pool).distinct().where(IS_LIVE).order_by(s.pool), open=~s.draining)
 _placed = select(o.id, o.owner).where(among(o.owner, "owners"))
-PLACED = Query(_placed.where(o.target.is_(None), ~o.ordered))
+PLACED = Query(
+    _placed.where(o.target.is_(None), ~o.ordered, func.coalesce(o.head, o.twin).is_(None))
+)
 
 
 def _service(row: Any) -> Service:

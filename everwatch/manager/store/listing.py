@@ -1,35 +1,78 @@
 """Observers as users list them, and how far they are with their orders."""
 
-from sqlalchemy import ARRAY, BigInteger, Select, Text, all_, bindparam, func, select
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Select,
+    Text,
+    all_,
+    bindparam,
+    case,
+    func,
+    literal,
+    or_,
+    select,
+)
 from sqlalchemy.dialects.postgresql import distinct_on
 
-from everwatch.common.postgres.tables import backlogs, beats, inbox, observers, services
+from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers, services
 from everwatch.manager.store.fleet import IS_LIVE
-from everwatch.manager.store.lookup import SELECTED
-from everwatch.manager.store.queries import Pages, Query, among, count, given
+from everwatch.manager.store.lookup import ITEMS, OWN, SELECTED
+from everwatch.manager.store.queries import Condition, Pages, Query, among, count, given
 
 o = observers.c
+# The other rows of an entry that is a group or a pair, and of the pair that a row of a group is.
+_kin = observers.alias("kin")
+k = _kin.c
+_several = o.per_observer.is_not(None) | o.twin.is_not(None)
+_akin = (
+    ((k.head == o.id) | (k.id == o.twin) | (k.id == o.id)) & (k.grave < 1) & (k.status != "group")
+)
+
+
+def _in_any(name: str) -> Condition:
+    """One of its copies has the argument of this name."""
+    return given(o[name]) | (_several & select(k.id).where(_akin, given(k[name])).exists())
+
 
 # Each becomes a field of `api.Observer` as it is.
 SHOWN = (
     *o["id", "name", "kind", "pool", "status", "reason", "service", "epoch", "attempt"],
-    *o["created_at", "changed_at", "due_at"],
+    *o["created_at", "changed_at", "due_at", "per_observer", "max_per_service"],
     select(beats.c.at).where(beats.c.observer == o.id).label("last_data_at"),
 )
 _leased = select(services.c.id).where(IS_LIVE, services.c.lease_until >= func.now())
 _lapsed = o.owner.is_not(None) & (o.owner != all_(func.array(_leased.scalar_subquery())))
-_rows = select(*SHOWN, o.labels, o.spec, _lapsed.label("lapsed"), o.grave)
+_more = (
+    *(_lapsed.label("lapsed"), o.standby.label("second")),
+    (o.ticket.is_(None) & o.target.is_(None) & o.follows.is_(None)).label("unplaced"),
+    *o["grave", "head", "twin", "size", "wanted"],
+)
+_rows = select(*SHOWN, o.labels, o.spec, *_more)
+_bare = literal("{}").label("labels"), literal('{"params":{}}').label("spec")
+KIN = Query(
+    select(*SHOWN, *_bare, *_more)
+    .where((among(o.head, "heads") & (o.grave < 1)) | among(o.id, "twins"))
+    .order_by(o.number)
+)
 
 BY_IDS = Query(_rows.where(among(o.id, "ids")).order_by(o.name))
 LIST = Pages(
-    _rows.where(SELECTED),
+    _rows.where(SELECTED, ~o.standby),
     o.name,
     o.grave,
     # Before the first ANALYZE, Postgres would guess that `grave = 0` is rare, and sort the table.
     undeleted=o.grave < 1,
-    status=given(o.status),
+    entries=o.head.is_(None),
+    head=given(o.head),
+    item=select(items)
+    .where(items.c.head == o.head, items.c.observer == o.id, given(items.c.item))
+    .exists(),
+    status=_in_any("status"),
     kind=given(o.kind),
-    service=given(o.service),
+    service=_in_any("service"),
     q=func.strpos(func.lower(o.name.collate("default")), func.lower(bindparam("q", type_=Text)))
     > 0,
 )
@@ -42,11 +85,15 @@ DETAIL = Query(
         _events.where(inbox.c.state == "pending").label("backlog"),
         _events.where(inbox.c.state == "parked").label("parked"),
         func.coalesce(_missed, 0).label("missed"),
-    ).where(given(o.id))
+    )
+    .where(among(o.id, "ids"))
+    .order_by((o.status == "failed").desc(), o.attempt.desc(), o.error.is_(None))
 )
 
-_drafts = select(*o["name", "kind", "pool", "spec", "labels"])
-EXPORT = Query(_drafts.where(o.grave == 0, o.wanted != "stop", SELECTED).order_by(o.name))
+_drafts = select(
+    *o["name", "kind", "pool", "spec", "labels", "per_observer"], ITEMS, o.max_per_service
+)
+EXPORT = Query(_drafts.where(o.grave == 0, o.wanted != "stop", OWN, SELECTED).order_by(o.name))
 
 
 def _progress(chosen: Select[int, str, bool]) -> Query:
@@ -55,9 +102,24 @@ def _progress(chosen: Select[int, str, bool]) -> Query:
     return Query(select(status, pending, count.label("count"), ids).group_by(status, pending))
 
 
-_pending = o.ordered | o.target.is_not(None) | o.status.in_(["created", "on_deleting"])
-_orders = select(o.id, o.status, _pending.label("pending"))
+def _pending(row: Any) -> Condition:
+    unheard = row.owner.is_not(None) & (row.dealt != row.heard)
+    waits = row.status.in_(["created", "on_deleting"])
+    return or_(row.ordered, row.target.is_not(None), row.owed, unheard, waits)
+
+
+# Of several copies, the one that is furthest from running well counts.
+_badness = case({"failed": 0, "retrying": 1, "processing": 2}, value=k.status, else_=3)
+_worst = select(k.status).where(_akin).order_by(_badness).limit(1).scalar_subquery()
+_empty = case((o.status != "group", o.status), (o.wanted == "pause", "paused"), else_="created")
+_orders = select(
+    o.id,
+    case((_several, func.coalesce(_worst, _empty)), else_=o.status).label("status"),
+    case((_several, select(k.id).where(_akin, _pending(k)).exists()), else_=_pending(o)).label(
+        "pending"
+    ),
+)
 # The last holder of each name, once no earlier one is still stopping.
 _last = _orders.ext(distinct_on(o.name)).order_by(o.name, (o.grave < 0).desc(), o.id.desc())
 PROGRESS_OF_NAMED = _progress(_last.where(among(o.name, "names")))
-PROGRESS_OF_SELECTED = _progress(_orders.where(o.grave < 1, SELECTED))
+PROGRESS_OF_SELECTED = _progress(_orders.where(o.grave < 1, OWN, SELECTED))

@@ -1,28 +1,35 @@
 """Finds observers by name, id or selector, in chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from sqlalchemy import case, select
+from sqlalchemy import case, func, select
 
 from everwatch.common.model import lifecycle
+from everwatch.common.model.items import STANDBY
 from everwatch.common.postgres.database import Connection
 from everwatch.common.postgres.observers import CHUNK
-from everwatch.common.postgres.tables import observers
+from everwatch.common.postgres.tables import items, observers
 from everwatch.common.util.loops import chunks
+from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.plan import Stored
 from everwatch.manager.problems import Refusal, some
-from everwatch.manager.store import selectors
+from everwatch.manager.store import kin, selectors
 from everwatch.manager.store.queries import Query, among
 from everwatch.manager.store.selectors import Selector
 
 o = observers.c
 ACTIVE = (o.wanted == "run") & o.status.in_(lifecycle.ACTIVE)
 SELECTED = selectors.matching(o.labels)
+# The row of an entry, and not one of its others.
+OWN = o.head.is_(None) & ~o.standby
+_items = select(items.c.item).where(items.c.head == o.id).order_by(items.c.item).scalar_subquery()
+ITEMS = case((o.per_observer.is_not(None), func.array(_items)))
 
 _named, _ended = among(o.name, "names"), o.status.in_(["failed", "completed"])
 _derived = {
     "stopping": o.wanted == "stop",
-    "active": ACTIVE,
+    "items": ITEMS,
+    "active": ACTIVE | ((o.status == "group") & (o.wanted == "run")),
     "paused": o.wanted == "pause",
     "ending": case((_ended, o.status), else_=o.ending),
     "ending_reason": case((_ended, o.reason), else_=o.ending_reason),
@@ -31,7 +38,7 @@ _stored = select(*(_derived[n] if n in _derived else o[n] for n in Stored.__stru
 # One that has been replaced comes before its follower, and the last holder of a name comes last.
 _STORED = Query(_stored.where(_named, o.grave < 1).order_by(o.grave))
 _HOLDERS = Query(select(o.name, o.id, o.grave > 0).where(_named).order_by(o.grave == 0, o.grave))
-_chosen = select(o.name, o.id, _derived["stopping"]).where(o.grave == 0, SELECTED)
+_chosen = select(o.name, o.id, _derived["stopping"]).where(o.grave == 0, OWN, SELECTED)
 _SELECTED = Query(_chosen.order_by(o.name))
 
 
@@ -60,6 +67,24 @@ async def one(connection: Connection, name: str) -> int:
     if found := await holders(connection, [name]):
         return found[name][0]
     raise unknown([name])
+
+
+async def no_group(connection: Connection, name: str) -> int:
+    """For what only an observer that runs has."""
+    id = await one(connection, name)
+    if any(row["per_observer"] for row in await kin.ROW.fetch(connection, id=id)):
+        listed = f"`everwatch list --group {name}`"
+        raise Refusal(409, f"{name!r} is a group; ask for one of its observers, from {listed}")
+    return id
+
+
+async def check_stoppable(connection: Connection, found: Mapping[str, int]) -> None:
+    """A part of an entry goes only with its items, or with the entry."""
+    if ids := [id for name, id in found.items() if group_of(name) or name.endswith(STANDBY)]:
+        parts = [name for (name,) in await kin.PARTS.fetch(connection, ids=ids)]
+        if parts:
+            fix = "pause it, remove its items, or stop the whole entry"
+            raise Refusal(409, f"cannot stop {some(parts)} alone: it is part of an entry; {fix}")
 
 
 async def selected(connection: Connection, selector: Selector) -> list[tuple[str, int, bool]]:

@@ -37,7 +37,9 @@ _rollouts = select(
 _totals = select(t.activity.c.event, t.activity.c.count)
 
 QUERIES = {
-    "observers": Query(_observers.where(o.grave < 1).group_by(o.pool, o.status)),
+    "observers": Query(
+        _observers.where(o.grave < 1, o.status != "group").group_by(o.pool, o.status)
+    ),
     "totals": Query(_totals.where(t.activity.c.minute == func.to_timestamp(0))),
     "queues": Query(_queues.where(t.inbox.c.state != "done")),
     "rollouts": Query(_rollouts),

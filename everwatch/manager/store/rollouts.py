@@ -55,7 +55,7 @@ class Terms(Struct):
 def _json(draft: Draft | None) -> str | None:
     if draft is None:
         return None
-    return dump(Draft(draft.name, draft.kind, draft.pool, draft.spec, draft.labels))
+    return dump(Draft(*(getattr(draft, name) for name in Draft.__struct_fields__)))
 
 
 async def begin(

@@ -22,6 +22,7 @@ from pydantic import ValidationError
 from everwatch.common.model.calls import Reply
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
+from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.ipc import wire
@@ -50,6 +51,7 @@ class Runner:
     def _send(self, message: wire.Up) -> None:
         if type(message) is wire.Ended:
             del self._copies[message.id]
+            self.supervisor.items.pop(message.id, None)
         self.pipe.send(message)
 
     def _received(self, message: wire.Down) -> None:
@@ -68,13 +70,15 @@ class Runner:
             case wire.Invoke(sender, request):
                 reply = partial(self._reply, sender)
                 answering.answer(self._copies.get(request.id), request, reply)
+            case wire.Deal():
+                if items := self.supervisor.items.get(message.id):
+                    items.replace(message.items)
             case wire.Cancel():
                 for id in message.ids:
                     if id in self._copies:
                         self._copies[id].cancel()
             case wire.Ping():
-                beats, self.supervisor.beats = self.supervisor.beats, {}
-                self.pipe.send(wire.Pulse(beats, self._recent.take()))
+                self.pipe.send(wire.Pulse(self.supervisor.take_beats(), self._recent.take()))
                 self._find_stuck(message.outage)
 
     def _begin(self, begin: wire.Begin) -> None:
@@ -86,6 +90,8 @@ class Runner:
             self.pipe.send(wire.Ended(begin.id, begin.epoch, "failed", reason, "spec"))
             return
         self._copies[begin.id] = copy
+        if begin.items is not None:
+            self.supervisor.items[begin.id] = Items(begin.items)
         contextvars.Context().run(copy.begin, begin)
 
     def _reply(self, sender: str, reply: Reply) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -86,9 +87,14 @@ def run_foreground(
     name: str,
     secrets_dir: Path | None,
     active: list[str] | None = None,
+    items: Iterable[str] = (),
 ) -> int:
     """Run a registered kind until it ends or is interrupted, and return the exit code."""
     observer = _Foreground(find_kind(kind), name, Spec(params=params, active=active), secrets_dir)
+    try:
+        observer.deal(items)
+    except ValueError as error:
+        raise EverwatchError(str(error)) from None
     logs.configure("info", lambda: {"observer": name})
     with asyncio.Runner(loop_factory=signals.Loop) as runner:
         return runner.run(observer.run())

@@ -133,6 +133,8 @@ class Session:
         # In a large stop, the list would be mostly of what has ended already.
         if news.orders and len(self.reconciler.releases) < BURST:
             self._repairs.orders.ring()
+        if news.items:
+            self._repairs.items.ring()
         if news.moves or (news.draining and self.reconciler.slots):
             self._moves.ring()
         self.requests.inbox_reads.renewed(news.inbox)

@@ -4,6 +4,7 @@ from everwatch.manager.http.routes import (
     calling,
     contents,
     events,
+    items,
     manifests,
     observers,
     orders,
@@ -13,6 +14,16 @@ from everwatch.manager.http.routes import (
 
 ROUTES = [
     route
-    for module in (calling, observers, orders, manifests, contents, events, services, secrets)
+    for module in (
+        calling,
+        observers,
+        orders,
+        manifests,
+        contents,
+        items,
+        events,
+        services,
+        secrets,
+    )
     for route in module.routes.routes
 ]

@@ -19,7 +19,7 @@ from everwatch.manager.http.calls import MAX_ID, TheManager, router
 from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.hiding import MASKED, masked
 from everwatch.manager.problems import Refusal
-from everwatch.manager.store import contents, lookup
+from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages
 
 routes = router()
@@ -38,8 +38,12 @@ class InboxQuery(PageQuery):
 
 async def _page(manager: Manager, name: str, pages: Pages, query: PageQuery, **more: Any) -> Any:
     async with manager.reads.connection() as connection:
-        id = await lookup.one(connection, name)
-        rows, next = await pages.page(connection, query.limit, query.after, observer=id, **more)
+        if pages in (contents.LOGS, contents.LATEST_LOGS):
+            found = await kin.IDS.fetch(connection, id=await lookup.one(connection, name))
+            more["observers"] = [id for (id,) in found]
+        else:
+            more["observer"] = await lookup.no_group(connection, name)
+        rows, next = await pages.page(connection, query.limit, query.after, **more)
     return {"items": [dict(row) for row in rows], "next": next}
 
 
@@ -70,7 +74,7 @@ async def _state(connection: Connection, id: int) -> dict[str, Raw]:
 async def state(manager: TheManager, name: str) -> Any:
     """Its committed keys."""
     async with manager.reads.connection() as connection:
-        return await _state(connection, await lookup.one(connection, name))
+        return await _state(connection, await lookup.no_group(connection, name))
 
 
 @routes.patch("/v1/observers/{name}/state", response_model=dict[str, Any])
@@ -83,7 +87,7 @@ async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
     except ValueError as error:
         raise Refusal(422, f"changes: {error}") from None
     async with manager.writes.transaction() as connection:
-        id = await lookup.one(connection, name)
+        id = await lookup.no_group(connection, name)
         for row in await observers.lock_ids(connection, [id]):
             if row.follows is not None:
                 raise Refusal(409, f"{name!r} is {lifecycle.FOLLOWING}; edit its state after that")
@@ -115,7 +119,7 @@ async def inbox(manager: TheManager, name: str, query: Annotated[InboxQuery, Que
 async def replay(manager: TheManager, name: str, body: Replay) -> Any:
     """Put parked events back, at the end of its inbox. A parked deadline restarts it."""
     async with manager.writes.transaction() as connection:
-        id = await lookup.one(connection, name)
+        id = await lookup.no_group(connection, name)
         locked = await observers.lock_ids(connection, [id])
         count = await deadlines.replay(connection, id, body.ids)
         # A running copy reads its state only as it starts.

@@ -36,6 +36,8 @@ class ListQuery(Strict):
     kind: Text | None = None
     service: Text | None = None
     q: Text | None = None
+    group: Text | None = None
+    item: Text | None = None
     all: bool = False
     limit: int = Field(1000, ge=1, le=10_000)
     after: Annotated[Text, Field(pattern=r"^[^/]+(/-?[0-9]{1,18})?$")] | None = None
@@ -62,10 +64,17 @@ async def create(
 
 @routes.get("/v1/observers", response_model=Page[Observer])
 async def list_observers(manager: TheManager, query: Annotated[ListQuery, Query()]) -> Any:
-    """Observers by name. `q` is a part of the name, and `all` adds the deleted ones."""
+    """Observers by name. `q` is a part of the name, and `all` adds the deleted ones.
+
+    A group is one of them. `group` gives its observers instead, and `item` those that have it.
+    """
     name, _, grave = (query.after or "").partition("/")
     filters = dict(query) | selectors.parse(query.selector)._asdict()
     filters["undeleted"] = not query.all and query.status != "deleted"
+    filters["entries"] = query.group is None and query.item is None
+    if query.group is not None:
+        async with manager.reads.connection() as connection:
+            filters["head"] = await lookup.one(connection, query.group)
     return await views.page(manager, (name, int(grave or MAX_ID)), filters)
 
 

@@ -40,7 +40,10 @@ async def _chosen(
     if deleted and verb != "stop":
         said = f"cannot {verb} {some(deleted)}: deleted"
         raise Refusal(409, f"{said}; `everwatch create --restore` brings one back")
-    return names, [id for id, gone in found.values() if not gone]
+    live = {name: id for name, (id, gone) in found.items() if not gone}
+    if verb == "stop":
+        await lookup.check_stoppable(connection, live)
+    return names, list(live.values())
 
 
 @routes.post("/v1/orders", response_model=Ordered)
@@ -69,6 +72,7 @@ async def stop(manager: TheManager, name: str) -> Any:
     """Stop an observer for good. Stopping it again changes nothing."""
     async with manager.ordering() as changes:
         id = await lookup.one(changes.connection, name)
+        await lookup.check_stoppable(changes.connection, {name: id})
         await changes.order([id], "stop")
         await rollouts.make_way(changes.connection, {name}, refuse=False)
     for view in await views.by_ids(manager, [id]):

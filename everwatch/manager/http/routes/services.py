@@ -8,9 +8,10 @@ from fastapi import Query
 from starlette.requests import Request
 
 from everwatch.common.api import Access, Kind, Overview, Page, Rebalance, Rebalanced, Service
-from everwatch.common.fleet import burial
+from everwatch.common.fleet import arranging, burial
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
+from everwatch.common.model.items import shown_name
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import columns
@@ -90,13 +91,17 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     pools = [pool for (pool,) in await fleet.POOLS.fetch(manager.reads)]
     if body.pool is not None and body.pool not in pools:
         raise Refusal(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
-    moved = []
+    moved: list[Any] = []
     async with manager.ordering() as changes:
         connection = changes.connection
         moves = []
         names: dict[int, str] = {}
         for pool in [body.pool] if body.pool else pools:
+            sent, spread = await arranging.rebalance(manager.writes, pool, dry_run=body.dry_run)
+            manager.publisher.dispatch(sent)
+            moved += [(shown_name(name), source, target) for name, source, target in spread]
             members = await burial.members(manager.writes, pool)
+            placement.expect(members, [move[1:] for move in spread if body.dry_run])
             names |= {member.id: member.name for member in members}
             owned = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
             needs = await offers.needs(connection, [id for id, _ in owned], members)
@@ -111,7 +116,7 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     counts = Counter((names[source], names[target]) for _, source, target in moved)
     return {
         "moves": [{"source": s, "target": t, "count": n} for (s, t), n in sorted(counts.items())],
-        "names": sorted(row[0] for row in moved),
+        "names": sorted({row[0] for row in moved}),
     }
 
 

@@ -34,6 +34,7 @@ class News(NamedTuple):
     draining: bool
     orders: bool
     moves: bool
+    items: bool
     inbox: int
 
 

@@ -19,4 +19,7 @@ RETURNING draining,
     EXISTS (
         SELECT FROM everwatch.observers WHERE target IS NOT NULL AND owner IS NOT DISTINCT FROM $1
     ) AS moves,
+    EXISTS (
+        SELECT FROM everwatch.observers WHERE dealt <> heard AND owner IS NOT DISTINCT FROM $1
+    ) AS items,
     (SELECT coalesce(max(seq), 0) FROM everwatch.inbox) AS inbox

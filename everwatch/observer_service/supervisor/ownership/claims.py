@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from everwatch.common.fleet import arranging
 from everwatch.common.model import lifecycle
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.lifecycle import Outcome
@@ -15,7 +16,7 @@ from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.keyring import Keyring
 from everwatch.observer_service.ipc.wire import Begin
-from everwatch.observer_service.supervisor.ownership import stored_secrets
+from everwatch.observer_service.supervisor.ownership import shares, stored_secrets
 from everwatch.observer_service.supervisor.ownership.fitness import Fitness
 from everwatch.observer_service.supervisor.ownership.slots import Miss, Owned, Slot
 from everwatch.observer_service.supervisor.runners.runners import Fate
@@ -51,7 +52,7 @@ class Ownership:
         self, slots: Sequence[Slot], fates: Mapping[int, Fate], *, warm: bool
     ) -> Claims:
         """`slots` are in id order. `warm` says that a shared runner is up."""
-        claims, stateful = Claims(), []
+        claims, stateful, directed = Claims(), [], {}
         asked = (
             (slot.id, slot.ticket, slot.epoch, None, False)
             if (fate := fates.get(slot.id)) is None
@@ -71,17 +72,17 @@ class Ownership:
             if len(won) < len(slots):
                 taken = {row[0] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
-                rows = await connection.fetch(observers.SQL["inspect"], list(rest))
+                rows = await connection.fetch(observers.SQL["inspect"], list(rest), self._me)
                 free = [row["id"] for row in rows if row["owner"] in (None, self._me)]
                 unfit = await self._fitness.vet(connection, free)
                 for row in rows:
                     slot, ours = rest[row["id"]], row["owner"] == self._me
                     if ours and row["epoch"] != slot.epoch and not row["ordered"]:
                         # An earlier try of this claim had landed.
-                        won.append(row[3:])
+                        won.append(row[4:])
                     elif ours or (slot.epoch is None and row["ticket"] == slot.ticket):
                         claims.missed[slot.id] = Miss(
-                            row["owner"], row["epoch"], row["id"] not in unfit
+                            row["owner"], row["epoch"], not (row["id"] in unfit or row["elsewhere"])
                         )
             if owners := {row.owner for row in claims.missed.values()} - {None, self._me}:
                 claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
@@ -98,6 +99,7 @@ class Ownership:
                 alone,
                 has_state,
                 version,
+                has_kin,
             ) in won:
                 begin = Begin(
                     id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
@@ -106,6 +108,10 @@ class Ownership:
                 claims.won[id] = (begin, alone or self._isolated(kind, spec))
                 if has_state:
                     stateful.append(id)
+                if has_kin:
+                    directed[id] = begin
+            if directed:
+                await shares.fill(connection, directed)
             begins = (begin for begin, _ in claims.won.values())
             await stored_secrets.attach(connection, self._keyring, begins)
             if again := [id for id, (begin, _) in claims.won.items() if begin.epoch > 1]:
@@ -152,12 +158,13 @@ class Ownership:
                         row.attempt = max(0, row.attempt - 1)
                         refused.append(row.id)
                 stay_in = None if slot.leaving else self._settings.pool
+                target = row.target if row.directed else slot.target
                 why = reason or f"handed on by service {self._settings.name}"
                 if (event := lifecycle.release(row, outcome, why, stay_in)) is None:
                     staying.add(row.id)
                     continue
                 if row.status == "created" and row.pool == self._settings.pool:
-                    row.target = slot.target
+                    row.target = target or None
                 if (fate := fates.get(row.id)) and fate.guilty:
                     row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
                 changes.append((row, event))
@@ -165,10 +172,14 @@ class Ownership:
                 await connection.execute(observers.SQL["refuse"], self._me, refused)
             return staying, locked, await observers.store(connection, changes)
 
-    async def void(self, slots: Sequence[Slot]) -> None:
-        await self._database.fetch(
+    async def void(self, slots: Sequence[Slot]) -> Dispatch:
+        """Those of groups and pairs are then sent on at once, to where they should be."""
+        voided = await self._database.fetch(
             observers.SQL["void"], *columns(sorted((s.id, s.ticket) for s in slots), 2)
         )
+        if not any(directed for (directed,) in voided):
+            return Dispatch()
+        return await arranging.arrange(self._database, self._settings.pool, self._settings.term)
 
     async def reissue(self, slots: Sequence[Slot]) -> list[tuple[int, int]]:
         """Write the slots' tickets to the rows that are still ours."""

@@ -5,10 +5,11 @@ import math
 from collections import deque
 from collections.abc import Mapping
 
-from everwatch.common.fleet import burial
+from everwatch.common.fleet import arranging, burial
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
+from everwatch.common.model.spreading import NOWHERE
 from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import statements
 from everwatch.common.settings import ServiceSettings
@@ -50,7 +51,13 @@ class Handover:
     async def move(self) -> None:
         """Returns when nothing more has somewhere to go."""
         self._most = max(self._most, len(self._reconciler.slots)) if self.draining else 0
-        while self._publisher.healthy and (plan := await self._plan(PLAN)):
+        while self._publisher.healthy:
+            if not (plan := await self._plan(PLAN)):
+                # Otherwise a renewal calls us again.
+                shutdown = self.deadline < math.inf
+                if not (shutdown and await self._database.fetch(SQL["awaits_turn"], self._me)):
+                    return
+                await asyncio.sleep(self._settings.tick / 5)
             leaving: list[Slot] = []
             stale_at, draining = self._loop.time() + self._settings.term, self.draining
             while any(plan.values()) and self._loop.time() < stale_at and draining == self.draining:
@@ -69,7 +76,7 @@ class Handover:
         spare = dict(map(tuple, await self._database.fetch(SQL["spare"], self._settings.pool)))
         members = await burial.members(self._database, self._settings.pool) if spare else []
         others = [member for member in members if member.id in spare and member.id != self._me]
-        waiting = [id for runner in solos.waiting for id in runner.unsent] if others else []
+        waiting = [id for r in solos.waiting if not r.kin for id in r.unsent] if others else []
         needs = await offers.needs(self._database, waiting, others)
         leaving = []
         for id in [id for runner in solos.waiting for id in runner.unsent if id in needs]:
@@ -90,19 +97,22 @@ class Handover:
         others = [member for member in members if member.id != self._me]
         ids = [member.id for member in others]
         await self._database.fetch(observers.SQL["call_off"], self._me, ids)
+        if self.draining:
+            here = self._settings.pool, self._settings.term, self._me
+            self._publisher.dispatch(await arranging.arrange(self._database, *here))
         kinds = placement.kinds_with_room(others) if self.draining else []
         # A newcomer may take all of ours, or an even share if that is more.
         total = len(self._reconciler.slots) + sum(member.load for member in others)
         share = max(self._most, math.ceil(total / max(1, len(others))))
         plan: Moves = {}
         movable = await self._database.fetch(SQL["movable"], self._me, kinds, ids, most)
-        unaimed = [row["id"] for row in movable if row["target"] not in ids]
+        unaimed = [row["id"] for row in movable if row["target"] not in (*ids, NOWHERE)]
         needs = await offers.needs(self._database, unaimed, others)
         for id, kind, target, budget in movable:
             slot = self._reconciler.slots.get(id)
             if slot is None or slot.phase != "running":
                 continue
-            if target not in ids:
+            if target not in ids and target != NOWHERE:
                 if (member := placement.successor(others, needs[id], share)) is None:
                     continue
                 member.load += 1

@@ -185,7 +185,9 @@ class Reconciler:
                     self._route(slot)
 
     async def _void(self, batch: list[Slot]) -> None:
-        await persist("voiding tickets", partial(self.ownership.void, batch))
+        self._duties.publisher.dispatch(
+            await persist("voiding tickets", partial(self.ownership.void, batch))
+        )
         for slot in batch:
             slots.give_up(slot)
             self._route(slot)

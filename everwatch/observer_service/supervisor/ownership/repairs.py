@@ -9,6 +9,7 @@ from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.loops import Bell, chunks, repeat
 from everwatch.observer_service.supervisor.lease.postgres import Lease
+from everwatch.observer_service.supervisor.ownership import shares
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot, undone
 
@@ -35,7 +36,7 @@ class Repairs:
     ) -> None:
         self._settings, self._me, self._duties, self._reconciler = settings, me, duties, reconciler
         self._lease, self._stored = lease, stored
-        self.orders = Bell()
+        self.orders, self.items = Bell(), Bell()
         self._troubles, self._calm = duties.database.failures, AUDITS[-1]
         self._incomplete = False
 
@@ -43,11 +44,15 @@ class Repairs:
         tick = self._settings.tick
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat("reading orders", self._read_orders, None, self.orders))
+            tasks.create_task(repeat("reading items", self._read_items, None, self.items))
             tasks.create_task(repeat("getting messages back", self._rehold, tick))
             tasks.create_task(repeat("comparing rows and slots", self._audit, tick))
 
     async def _read_orders(self) -> None:
         self._reconciler.order(await self._reconciler.ownership.orders())
+
+    async def _read_items(self) -> None:
+        await shares.redeal(self._duties.database, self._me, self._reconciler.slots)
 
     async def _rehold(self) -> None:
         """Issue new tickets to ourselves, so that prefetch is capacity and a death returns them."""

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, get_args
@@ -21,6 +22,7 @@ from everwatch.observer_service.ipc.kernel import ENDS, SAMPLE, Lifeline, exit_n
 from everwatch.observer_service.ipc.pipe import Pipe
 from everwatch.observer_service.ipc.wire import (
     Begin,
+    Deal,
     Forked,
     Hello,
     Ping,
@@ -57,6 +59,9 @@ class Handle:
         self.solo = solo
         self._family = marks.new_family()
         self.observers: set[int] = set()
+        # Of those that belong to a group or a pair: which, and how many of each there are.
+        self._family_of: dict[int, int] = {}
+        self.kin: Counter[int | None] = Counter()
         self.suspect_until = self.started_at = 0.0
         self.kills = 0
         self.phase: Phase = "booting"
@@ -91,10 +96,26 @@ class Handle:
 
     def begin(self, begin: Begin) -> None:
         self.observers.add(begin.id)
+        if begin.family is not None:
+            self._family_of[begin.id] = begin.family
+            self.kin[begin.family] += 1
         if self.phase == "up":
             self.send(begin)
         else:
             self.unsent[begin.id] = (begin, time.monotonic())
+
+    def deal(self, observer: int, items: list[str]) -> None:
+        if observer in self.unsent:
+            self.unsent[observer][0].items = items
+        else:
+            self.send(Deal(observer, items))
+
+    def vacate(self, observer: int) -> None:
+        self.observers.discard(observer)
+        if (family := self._family_of.pop(observer, None)) is not None:
+            self.kin[family] -= 1
+            if not self.kin[family]:
+                del self.kin[family]
 
     def recall(self, observer: int) -> bool:
         """Take back a copy that has not been sent, and so has nothing to end."""

@@ -100,7 +100,9 @@ class Runners:
     def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Handle:
         plain = self.kinds[begin.kind].plain
         solo = solo or plain
-        runner = Handle(self._settings, self._received, solo=True) if solo else self._choose(fate)
+        runner = (
+            Handle(self._settings, self._received, solo=True) if solo else self._choose(begin, fate)
+        )
         if plain:
             runner.forks = self._forks
         if fate:
@@ -124,17 +126,17 @@ class Runners:
         # Only once the caller has noted the runner does a message from it count.
         asyncio.get_running_loop().call_soon(self._received, runner, told)
 
-    def _choose(self, fate: Fate | None) -> Handle:
+    def _choose(self, begin: Begin, fate: Fate | None) -> Handle:
         if fate and fate.runner in self._shared:
             return fate.runner
         if len(self._shared) == 1:
             return self._shared[0]
         # Runners beyond the usual number came of a split. They take nothing new, and end empty.
         usual = self._shared[: self._resources.processes] or [self._add()]
-        return min(usual, key=lambda runner: (runner.phase != "up", len(runner.observers)))
+        return min(usual, key=lambda r: (r.kin[begin.family], r.phase != "up", len(r.observers)))
 
     def vacate(self, runner: Handle, observer: int) -> None:
-        runner.observers.discard(observer)
+        runner.vacate(observer)
         spare = runner in self._shared[self._resources.processes :]
         if runner.observers and runner in self._condemned:
             self._kill_if_vacated(runner)

@@ -1,0 +1,60 @@
+"""The items of a group: which observer has each, and changing them as it runs."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import Field
+
+from everwatch.common.api import Item, ItemsChange, ItemsChanged, Page
+from everwatch.common.model.spec import Strict, Text
+from everwatch.common.postgres import observers
+from everwatch.manager.http.calls import BulkRoute, TheManager, router
+from everwatch.manager.problems import Refusal
+from everwatch.manager.store import kin, lookup
+
+routes = router(BulkRoute)
+
+
+class ItemsQuery(Strict):
+    item: Text | None = None
+    limit: int = Field(1000, ge=1, le=10_000)
+    after: Text | None = None
+
+
+def _no_group(name: str) -> Refusal:
+    return Refusal(409, f"{name!r} is no group: its entry has no `items`")
+
+
+@routes.get("/v1/observers/{name}/items", response_model=Page[Item])
+async def items(manager: TheManager, name: str, query: Annotated[ItemsQuery, Query()]) -> Any:
+    """The items of a group or of one of its observers, in order, each with its observer."""
+    async with manager.reads.connection() as connection:
+        id = await lookup.one(connection, name)
+        [row] = await kin.ROW.fetch(connection, id=id)
+        if not (row["per_observer"] or row["head"]):
+            raise _no_group(name)
+        observer = None if row["per_observer"] else row["twin"] if row["standby"] else id
+        filters = {"head": row["head"] or id, "observer": observer, "item": query.item}
+        after = None if query.after is None else [query.after]
+        rows, next = await kin.ITEMS.page(connection, query.limit, after, **filters)
+    return {"items": [dict(row) for row in rows], "next": next}
+
+
+@routes.patch("/v1/observers/{name}/items", response_model=ItemsChanged)
+async def change_items(manager: TheManager, name: str, body: ItemsChange) -> Any:
+    """Add and remove items, all or nothing, with no restart. Repeating it changes nothing."""
+    if both := set(body.add).intersection(body.remove):
+        raise Refusal(422, f"{min(both)!r} is both added and removed")
+    async with manager.ordering() as changes:
+        id = await lookup.one(changes.connection, name)
+        [row] = await observers.lock_ids(changes.connection, [id])
+        if row.head is not None:
+            raise Refusal(409, f"{name!r} is one observer of a group; change the group's items")
+        if not row.is_group:
+            raise _no_group(name)
+        if row.wanted == "stop":
+            raise Refusal(409, f"cannot change the items of {name!r}: deleted")
+        added, removed = await changes.change_items(id, body.add, body.remove)
+        if added or removed:
+            await changes.touch(row)
+    return {"added": added, "removed": removed}

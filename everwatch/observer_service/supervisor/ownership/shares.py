@@ -1,0 +1,34 @@
+"""Tells a copy its share of its group: as it begins, and whenever its items change."""
+
+from collections.abc import Mapping
+
+from everwatch.common.model.items import shown_name
+from everwatch.common.postgres import observers
+from everwatch.common.postgres.database import Connection, Database, columns, statements
+from everwatch.observer_service.ipc.wire import Begin
+from everwatch.observer_service.supervisor.ownership.slots import Slot
+
+_SQL = statements(__file__)
+SQL = {name: text.replace("{items}", _SQL["items"]) for name, text in _SQL.items()}
+
+
+async def fill(connection: Connection, begins: Mapping[int, Begin]) -> None:
+    """Read after the claim, so the items are at least as new as those that it marked as heard."""
+    for id, pair, standby, twin, family, items in await connection.fetch(
+        SQL["shares"], list(begins)
+    ):
+        begin = begins[id]
+        begin.name, begin.pair, begin.family = shown_name(begin.name), pair, family
+        begin.standby, begin.partner, begin.items = standby, twin, items
+
+
+async def redeal(database: Database, me: int, slots: Mapping[int, Slot]) -> None:
+    """One whose copy cannot be told yet stays marked, and the next renewal brings it up again."""
+    heard = []
+    for id, epoch, dealt, items in await database.fetch(SQL["redealt"], me):
+        slot = slots.get(id)
+        if slot and slot.runner and slot.epoch == epoch:
+            slot.runner.deal(id, items)
+            heard.append((id, epoch, dealt))
+    if heard:
+        await database.fetch(observers.SQL["heard"], *columns(heard, 3))
