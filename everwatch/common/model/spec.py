@@ -175,5 +175,6 @@ class KindInfo(BaseModel):
 
     @cached_property
     def secret_schemas(self) -> list[dict[str, Any]]:
-        """Its schema, if that declares a secret field."""
-        return [self.params_schema] if credentials.declares(self.params_schema) else []
+        """The outline of its schema, if that declares a secret field."""
+        outline = credentials.outline(self.params_schema)
+        return [outline] if credentials.declares(outline) else []
