@@ -15,8 +15,7 @@ from tests.harness import eventually
 
 SCRIPT, BATCH, STANDBY = "`websockets` and aio-pika", "`batch`", "`batch`, ids and `standby`"
 RATES = 1000, 100_000
-# The last lets what was sent in the window reach the queue.
-WARM_UP, WINDOW, AFTER = 2, 3, 1.5
+WARM_UP, WINDOW = 3, 3
 
 
 class Trade(msgspec.Struct, gc=False):
@@ -80,8 +79,8 @@ async def most(site, table, way):
     note, seen, counts = table.column(way), set(), []
 
     def arrived(trades):
-        within = [hash((each.s, each.t)) for each in trades if began <= sent_at(each.t) < until]
-        seen.update(within)
+        within = trades if first <= len(counts) < last else []
+        seen.update([hash((each.s, each.t)) for each in within])
         counts.append(len(within))
 
     async with sink(site) as depth:
@@ -89,15 +88,15 @@ async def most(site, table, way):
         await eventually(depth, 30)
         await asyncio.sleep(WARM_UP)
         meter = usage.Meter(site.groups())
+        first = await depth()
         await asyncio.sleep(WINDOW)
-        spent, began, until = meter.seconds(), meter.began, monotonic()
+        last = await depth()
+        spent, elapsed = meter.seconds(), monotonic() - meter.began
         memory = usage.memory(site.workers.values())
-        await asyncio.sleep(AFTER)
         await asyncio.gather(*(worker.kill() for worker in site.workers.values()))
-        queued = await depth()
         async with _reading(site, arrived):
-            await eventually(lambda: len(counts) >= queued, 120)
-    note("Trades a second", len(seen) / (until - began))
+            await eventually(lambda: len(counts) >= last, 120)
+    note("Trades a second", len(seen) / elapsed)
     note("Worker's processor time a trade (µs)", 1e6 * spent["workers"] / len(seen))
     note("RabbitMQ's (µs)", 1e6 * spent["RabbitMQ"] / len(seen))
     note("The feed's (µs)", 1e6 * spent["feed"] / len(seen))

@@ -22,7 +22,7 @@ from everwatch.common.model import calls, numbers
 from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
 from everwatch.common.model.items import flatten
 from everwatch.common.model.spec import Spec
-from everwatch.common.model.topics import check_topic, matches
+from everwatch.common.model.topics import check_topic, gap, matches
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.logs import render
 from everwatch.observer_service import builtin
@@ -77,6 +77,8 @@ class Trial:
         self.name = name
         #: Every event that has left it, in order, and the same by the way that it left.
         self.events, self.committed, self.emitted = run.events, run.committed, run.emitted
+        #: The events that said when it was blind. They are in none of those.
+        self.gaps = run.gaps
         #: Its masked log lines, what each attempt ended in, and each back-off in seconds.
         self.logs, self.errors, self.delays = run.logs, run.errors, run.delays
         #: Each (budget, cost) that it asked for.
@@ -200,6 +202,7 @@ class _Recorded(Standalone):
         self.events: list[Event] = []
         self.committed: list[Event] = []
         self.emitted: list[Event] = []
+        self.gaps: list[Event] = []
         self.logs: list[str] = []
         self.errors: list[BaseException] = []
         self.delays: list[float] = []
@@ -250,8 +253,11 @@ class _Recorded(Standalone):
     def publish(self, events: list[Envelope], *, committed: bool) -> None:
         for event in events:
             opened = event.open(load_value)
-            self.events.append(opened)
-            (self.committed if committed else self.emitted).append(opened)
+            if not committed and event.topic == gap(self.kind.info.name, self.name):
+                self.gaps.append(opened)
+            else:
+                self.events.append(opened)
+                (self.committed if committed else self.emitted).append(opened)
             for peer in self.peers:
                 if peer.subscribes(event.topic):
                     peer.receive(event)

@@ -37,6 +37,7 @@ from everwatch.observer_service.api.calls.handlers import Handler, Handlers
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.errors import Fatal
+from everwatch.observer_service.api.standby.lead import HOLD
 from everwatch.observer_service.ipc.wire import Done
 
 T = TypeVar("T")
@@ -108,8 +109,11 @@ class Context:
         while True:
             while items.now == seen:
                 await items.changed.wait()
-            copy.fence(self)
             before, seen = seen, items.now
+            if copy.pair and not copy.pair.lead.leads and not seen <= before:
+                # Or it would hold an item's first events, and send them behind the leader's.
+                await asyncio.sleep(HOLD)
+            copy.fence(self)
             yield seen - before, before - seen
 
     @contextmanager

@@ -153,6 +153,7 @@ class Standalone:
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
         begin.failing, begin.state_version = self.failing, self.state_version
+        begin.seen = (self.copy.blind or self.copy.seen) if self.epoch > 1 else None
         self.client, self.fetch = _LocalClient(self), None
         self.client.items[begin.id] = self.items
         self.copy = Copy(self.client, self.kind, begin)
