@@ -138,6 +138,21 @@ async def test_all_goes_on_when_the_node_with_our_queues_stops(make_cluster, sto
 
 
 @pytest.mark.parametrize("store", STORES)
+async def test_all_leave_a_node_that_keeps_its_clients_but_loses_the_others(make_cluster, store):
+    fleet = await make_cluster(store=store)
+    every = [0, 1, 2]
+    a, _ = await populate(fleet, every, a=every, b=every)
+    await service(fleet, "spare", every, 4 * EACH)
+    runs, moving = await settle(fleet), fleet.journal.running("a")
+
+    cut = time.monotonic()
+    fleet.broker.isolate(fleet.broker[0])
+    a.freeze()
+    await moved(fleet, runs, moving, cut)
+    await obeys(fleet)
+
+
+@pytest.mark.parametrize("store", STORES)
 async def test_a_service_that_changed_nodes_outlasts_a_restart_of_postgres(make_cluster, store):
     fleet = await make_cluster(store=store)
     _, a = await populate(fleet, [1], b=[1], a=[0])

@@ -90,3 +90,19 @@ async def test_a_stopped_installation_can_change_its_broker_and_term(fleet, make
     straggler = await service(fleet, "straggler", 10, wait=False, broker_url=old.url)
     assert "EVERWATCH_BROKER_URL leads to" in await refusal(straggler)
     fleet.broker = old
+
+
+async def test_a_blank_broker_at_a_known_address_is_not_taken_for_ours(fleet, make_fleet):
+    _, a = await populate(fleet, "a", proxied=True)
+    runs, blank = fleet.journal.running(), (await make_fleet(config=_login(fleet))).broker
+
+    a.broker.point_at(blank.url)
+    a.broker.reset()
+
+    await eventually(lambda: "which is not the broker of this" in a.output())
+    assert await blank.queues(fleet.prefix) == {}
+    assert not replaced(fleet, runs)
+
+
+def _login(fleet):
+    return {"default_pass": fleet.broker.password}

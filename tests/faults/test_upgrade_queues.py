@@ -2,7 +2,8 @@
 
 import asyncio
 
-from tests.faults.test_upgrade import IMPORTS, has, publish, read_by
+from tests.faults.test_servers import answers
+from tests.faults.test_upgrade import IMPORTS, amqp, has, peek, publish, read_by
 from tests.harness import eventually
 from tests.harness.release import Release, call
 
@@ -18,14 +19,24 @@ async def test_an_event_published_during_the_upgrade_reaches_its_inbox(fleet):
     await asyncio.gather(service.terminate(), manager.terminate())
 
     await publish(fleet, b'"meanwhile"')
-    await asyncio.gather(fleet.manager(), fleet.service("a", imports=IMPORTS))
+    async with amqp(fleet) as channel:
+        held, errors = asyncio.Queue(), f"{fleet.prefix}.errors"
+        await channel.basic_publish(b"in a consumer's hands", routing_key=errors)
+        await channel.basic_consume(errors, held.put)
+        await held.get()
+        manager = await fleet.manager(wait=False)
+        await eventually(lambda: f"stop the consumers of {errors}" in manager.output())
+    await fleet.service("a", imports=IMPORTS)
+    await eventually(lambda: fleet.sql("SELECT FROM fleet WHERE NOT old_queues"))
+    assert [body for body, *_ in await peek(fleet, "errors")] == [b"in a consumer's hands"]
+    await answers(fleet)
     await read_by(fleet, "reader", ["before", "meanwhile"])
 
     await publish(fleet, b'"after"')
     await read_by(fleet, "reader", ["before", "meanwhile", "after"])
 
     async def nothing_piles_up():
-        assert [name for name, queue in (await fleet.queues()).items() if queue.ready] == []
+        assert [name for name, queue in (await fleet.queues()).items() if queue.ready] == ["errors"]
         return True
 
     await eventually(nothing_piles_up)

@@ -30,9 +30,10 @@ ok.
 """
 
 
-def plain_name(name, prefix):
-    """Less the prefix, the generation and the installation's identity."""
-    return re.sub(r"(\.g\d+)?\.[0-9a-f]{8}$", "", name.removeprefix(f"{prefix}."))
+def plain_name(name, prefix, generation):
+    """Less the prefix, the identity and the generation. An earlier generation's starts `old`."""
+    name = re.sub(rf"(\.g{generation})?\.[0-9a-f]{{8}}$", "", name.removeprefix(f"{prefix}."))
+    return f"old.{name}" if re.search(r"\.g\d+$", name) else name
 
 
 class Queue(NamedTuple):
@@ -52,8 +53,9 @@ class Broker(RabbitMQ):
         """The node and the figures of each queue on these nodes, by name less the prefix."""
         up = ", ".join(f"'{node}'" for node in nodes)
         reply = await self._for_prefix(prefix, f"UP = [{up}], {_FIGURES}")
+        generation = max(map(int, re.findall(r"\.g(\d+)\.[0-9a-f]{8} ", reply)), default=0)
         return {
-            plain_name(name, prefix): (node, Queue(*map(int, figures)))
+            plain_name(name, prefix, generation): (node, Queue(*map(int, figures)))
             for name, node, *figures in re.findall(r"'queue (\S+) (\S+) (\d+) (\d+) (\d+)'", reply)
         }
 

@@ -187,5 +187,12 @@ def test_only_a_watcher_that_would_have_seen_a_wipe_challenges():
     assert not terms.may_challenge(expired, TERM - 1, TERM, SETTLE)
 
 
+def test_a_step_of_the_databases_clock_is_told_from_a_slow_reply_and_from_drift():
+    earlier = terms.Clock(1000, asked=0, answered=0.01)
+    assert terms.jumped(earlier, terms.Clock(1002, asked=1, answered=1.01), SETTLE)
+    assert not terms.jumped(earlier, terms.Clock(1003, asked=1, answered=3), SETTLE)
+    assert not terms.jumped(earlier, terms.Clock(4601, asked=3600, answered=3600), SETTLE)
+
+
 def test_the_broker_outwaits_every_term():
     assert all(2 * heartbeat_for(tenths / 10) > tenths / 10 for tenths in range(10, 6001))

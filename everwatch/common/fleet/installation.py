@@ -66,7 +66,7 @@ class Installation:
         self.names = Names(settings.broker_prefix)
         self.nodes = Nodes(len(settings.broker_nodes))
         self._admitted: set[str] = set()
-        self._admitting = asyncio.Lock()
+        self._marking = asyncio.Lock()
 
     async def join(self) -> None:
         """Wait for Postgres, bring its schema up to date, and refuse settings that disagree."""
@@ -114,8 +114,7 @@ class Installation:
         node = self.nodes.current
         try:
             await connection.open(self.settings, role, node)
-            if connection.address not in self._admitted:
-                await self._admit(connection)
+            await self._admit(connection)
         except EverwatchError as error:
             self.nodes.pass_over(node)
             # Settings that have worked may work again, and exiting would end the observers.
@@ -125,18 +124,22 @@ class Installation:
         self.nodes.opened(connection, role)
 
     async def _admit(self, connection: Connection) -> None:
-        async with self._admitting:
-            if connection.address not in self._admitted:
-                await self._recognise(connection)
-                self._admitted.add(connection.address)
+        """Each time: an address that was ours may now lead to a blank node outside the cluster."""
+        if not await self._marked(connection):
+            async with self._marking:
+                await self._mark(connection)
+        if connection.address not in self._admitted:
+            self._admitted.add(connection.address)
+            with suppress(Unavailable):
+                await self._database.fetch(SQL["add_address"], connection.address, None)
 
-    async def _recognise(self, connection: Connection) -> None:
+    async def _mark(self, connection: Connection) -> None:
         loop, address, term = asyncio.get_running_loop(), connection.address, self.settings.term
-        # After a wipe, the processes that were connected put the mark back.
+        # After a wipe, it takes a moment to see that nobody is connected.
         patience = loop.time() + term
         while not await self._marked(connection):
             ((known, connected),) = await self._database.fetch(SQL["brokers"], term / 2)
-            if may_mark(address, known, others_connected=connected):
+            if may_mark(address, [*known, *self._admitted], others_connected=connected):
                 if await self._database.fetch(SQL["add_address"], address, known):
                     async with connection.guard(term), connection.brief_channel() as channel:
                         await channel.declare_exchange(self.names.marker, durable=True)
@@ -147,8 +150,6 @@ class Installation:
                     f"database's installation ({known[-1]}); {_TO_CHANGE}"
                 )
             await asyncio.sleep(self.settings.tick / 5)
-        with suppress(Unavailable):
-            await self._database.fetch(SQL["add_address"], address, None)
 
     async def _marked(self, connection: Connection) -> bool:
         async with connection.guard(self.settings.term):

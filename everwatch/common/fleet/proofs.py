@@ -54,6 +54,8 @@ class Proofs:
         self._installation, self._database, self._unanswered = installation, database, unanswered
         self._names, self._settings = installation.names, installation.settings
         self._link = Link(installation.dial, "proofs", self._use, self._lost, HEARTBEAT)
+        # With another node to go to, there must be time left to use it.
+        self._patience = self._settings.term / min(2, len(self._settings.broker_nodes))
         self._loop = asyncio.get_running_loop()
         self._open: _Open | None = None
         self._consuming_since: float | None = None
@@ -74,10 +76,10 @@ class Proofs:
         return 0.0 if self._consuming_since is None else self._loop.time() - self._consuming_since
 
     async def send(self, message: Proof | Challenge) -> None:
-        """Returns once a majority has it. A node that gets none within a term is left."""
+        """Returns once a majority has it. A node that gets none in time is left."""
         connection, channel, _ = self._current()
         outgoing = Message(messages.encode(message), delivery_mode=DeliveryMode.PERSISTENT)
-        late = self._loop.call_later(self._settings.term, self._give_up, connection)
+        late = self._loop.call_later(self._patience, self._give_up, connection)
         try:
             async with connection.guard():
                 await channel.default_exchange.publish(outgoing, self._names.proofs)
@@ -106,7 +108,7 @@ class Proofs:
         self.connected.clear()
 
     async def _use(self, connection: Connection) -> NoReturn:
-        late = self._loop.call_later(self._settings.term, self._give_up, connection)
+        late = self._loop.call_later(self._patience, self._give_up, connection)
         try:
             await topology.declare_proofs(connection, self._names)
             confirmed = await connection.channel(vital=True, confirms=True)

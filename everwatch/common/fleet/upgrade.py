@@ -4,9 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
-from aio_pika.abc import AbstractExchange, AbstractQueue
+from aio_pika.abc import AbstractQueue
 from aio_pika.exceptions import (
     ChannelNotFoundEntity,
     ChannelPreconditionFailed,
@@ -14,16 +13,19 @@ from aio_pika.exceptions import (
 from aiormq.exceptions import ChannelLockedResource
 
 from everwatch.common.postgres import schema
-from everwatch.common.postgres.database import LOCK_SCHEMA, LONG, Database, statements
-from everwatch.common.rabbitmq import topology
+from everwatch.common.postgres.database import LOCK_SCHEMA, Database, statements
+from everwatch.common.rabbitmq import driver, topology
 from everwatch.common.rabbitmq.connection import Channel, Connection, Dial
 from everwatch.common.rabbitmq.topology import Names
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.logs import Outage
 
 SQL = statements(__file__)
 
 AT_ONCE = 200
+# A move that is cut short repeats the messages that it had in hand.
+NO_HURRY = 86400.0
 
 
 async def wait_until_stopped(settings: Settings, database: Database) -> None:
@@ -61,7 +63,7 @@ async def take_over_queues(database: Database, names: Names, dial: Dial) -> None
     """Every process waits here until one has done it. Each step can be repeated after a crash."""
     if not await database.fetch(SQL["due"]):
         return
-    async with database.transaction(LONG, lock=LOCK_SCHEMA) as transaction:
+    async with database.transaction(NO_HURRY, lock=LOCK_SCHEMA) as transaction:
         await transaction.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         if (due := await transaction.fetchrow(SQL["due"])) is None:
             return
@@ -105,25 +107,22 @@ async def _move_inbox(
 
 
 async def _retire(connection: Connection, channel: Channel, name: str, heir: str) -> None:
+    waiting = Outage("upgrading the queues")
     if await _exists(connection, name):
-        await _move(channel, queue := await channel.get_queue(name), heir)
-        await queue.delete(if_unused=False, if_empty=False)
+        # Deleting it would destroy the messages that a consumer holds.
+        while (queue := await channel.get_queue(name)).declaration_result.consumer_count:
+            waiting.failed(EverwatchError(f"stop the consumers of {name}"))
+            await asyncio.sleep(0.2)
+        await _move(channel, queue, heir)
+        await queue.delete(if_unused=True, if_empty=True)
 
 
 async def _move(channel: Channel, source: AbstractQueue, target: str) -> None:
     # Through a fanout, so that each keeps its routing key, which is an event's topic.
-    exchange: AbstractExchange = await channel.declare_exchange(f"{target}.upgrade", "fanout")
+    exchange = await channel.declare_exchange(f"{target}.upgrade", "fanout")
     await (await channel.get_queue(target)).bind(exchange)
-    while True:
-        batch: list[Any] = []
-        while len(batch) < AT_ONCE and (message := await source.get(fail=False, timeout=None)):
-            batch.append(message)
-            # The broker would refuse another user's name.
-            batch[-1].user_id = None
-        if not batch:
-            break
-        await asyncio.gather(*(exchange.publish(each, each.routing_key or "") for each in batch))
-        await batch[-1].ack(multiple=True)
+    while await driver.pass_on(channel, source.name, exchange.name, AT_ONCE):
+        pass
     await exchange.delete()
 
 

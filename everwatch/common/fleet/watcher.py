@@ -25,7 +25,7 @@ from everwatch.common.fleet.installation import Installation
 from everwatch.common.fleet.proofs import Proofs
 from everwatch.common.model import terms
 from everwatch.common.model.messages import Challenge
-from everwatch.common.model.terms import Sighting
+from everwatch.common.model.terms import Clock, Sighting
 from everwatch.common.postgres.database import LEASES, Database, OwnConnection, statements
 from everwatch.common.rabbitmq.probe import Probe
 from everwatch.common.rabbitmq.publisher import Publisher
@@ -59,7 +59,10 @@ class Watcher:
         self.proofs = Proofs(installation, databases[0], self._unanswered)
         self._probe = Probe(installation.dial)
         self._loop, self._bell = asyncio.get_running_loop(), Bell()
-        self._alarmed_at = self._watch_until = -math.inf
+        self._alarmed_at = self._watch_until = self._doubted_at = -math.inf
+        # Since when our connection has seen one server, whose clock did not jump.
+        self._steady_since = math.inf
+        self._clock = Clock(0, 0, 0)
         self._tasks = asyncio.TaskGroup()
         # The steps under way, by (step, service).
         self._steps: dict[tuple[str, int], asyncio.Task[None]] = {}
@@ -117,12 +120,16 @@ class Watcher:
 
     async def _watch(self, own: OwnConnection, outage: Outage) -> NoReturn:
         own.connection.add_termination_listener(lambda _: self._bell.ring())
-        connected_at, follow_at, tick = self._loop.time(), 0.0, self._settings.tick
+        self._steady_since, follow_at, tick = self._loop.time(), 0.0, self._settings.tick
+        # Whatever waited for a look while Postgres was away still does.
+        self.watch()
         # Behind a pooler our own connection would not end with a restart of Postgres.
         direct = not self._databases[0].pooled
-        horizon = (await own.fetch(SQL["horizon"]))[0][0] if direct else None
-        first = await self._read(own, horizon) if direct else []
-        locked_at_first = {(seen.id, seen.renewals) for seen in first if seen.locked}
+        ((horizon, at),) = await own.fetch(SQL["horizon"])
+        self._clock = Clock(at, self._steady_since, self._loop.time())
+        horizon = horizon if direct else None
+        first = await self._read(own, horizon)
+        locked_at_first = {(seen.id, seen.renewals) for seen in first if direct and seen.locked}
         suspected: set[int] = set()
         while True:
             now, pause = self._loop.time(), tick
@@ -132,8 +139,9 @@ class Watcher:
                     self.proofs.doubt.ring()
                 outage.over()
             if now < self._watch_until or self._steps:
-                connected_for = min(now - connected_at, self.proofs.watched_for)
+                watched_for = self.proofs.watched_for
                 services = await self._read(own, horizon)
+                connected_for = min(now - self._steady_since, watched_for)
                 suspects = self._suspect(services, locked_at_first, connected_for)
                 if suspects - suspected:
                     self._alarmed_at = now
@@ -142,8 +150,13 @@ class Watcher:
             await self._bell.wait(pause)
 
     async def _read(self, own: OwnConnection, horizon: int | None) -> list[Sighting]:
+        asked = self._loop.time()
         rows = await own.fetch(SQL["look"], LEASES, horizon, self._settings.term)
-        return [Sighting(*row) for row in rows]
+        if services := [Sighting(*row) for row in rows]:
+            earlier, self._clock = self._clock, Clock(services[0].at, asked, self._loop.time())
+            if terms.jumped(earlier, self._clock, self._settings.settle):
+                self._steady_since = self._loop.time()
+        return services
 
     def _suspect(
         self, services: list[Sighting], locked_at_first: set[tuple[int, int]], connected_for: float
@@ -155,9 +168,17 @@ class Watcher:
                 self._begin("early", seen.id, partial(self._bury_early, seen))
             if seen.id != self._me and terms.may_challenge(seen, connected_for, term, settle):
                 self._begin("challenge", seen.id, partial(self._challenge, seen))
+        if any(seen.until - seen.at < term / 2 for seen in services) and self._may_doubt():
+            # A challenge may follow, so find out now whether our node can deliver one.
+            self.proofs.doubt.ring()
         self.live = {seen.id for seen in services}
         self._looked(self.live, self._dying)
         return suspects
+
+    def _may_doubt(self) -> bool:
+        if due := self._loop.time() > self._doubted_at + self._settings.term:
+            self._doubted_at = self._loop.time()
+        return due
 
     def _pause(self, services: list[Sighting], suspects: set[int]) -> float:
         tick, settle = self._settings.tick, self._settings.settle

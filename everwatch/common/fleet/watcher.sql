@@ -1,6 +1,6 @@
 -- name: horizon
 -- A transaction with this id or a later one has committed since this connection was made.
-SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint
+SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint, date_part('epoch', now())
 
 -- name: look
 -- The locks are read after the rows' snapshot was taken, so a lock that is missing here was

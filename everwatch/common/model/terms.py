@@ -15,6 +15,8 @@ import math
 from typing import Literal, NamedTuple
 
 Witness = Literal["postgres", "broker"]
+# The most that time synchronisation slews a clock by.
+DRIFT = 0.0005
 
 
 class Trust:
@@ -101,8 +103,22 @@ def canary_returned(ready: int | None, consumers: int | None) -> bool:
     return (ready, consumers) == (1, 0)
 
 
+class Clock(NamedTuple):
+    """A reading of the database's clock, between two times on a clock that never jumps."""
+
+    at: float
+    asked: float
+    answered: float
+
+
+def jumped(earlier: Clock, later: Clock, settle: float) -> bool:
+    """A step forward makes leases look expired that their owners still count on."""
+    elapsed = later.answered - earlier.asked
+    return later.at - earlier.at > elapsed * (1 + DRIFT) + settle
+
+
 def may_challenge(seen: Sighting, connected_for: float, term: float, settle: float) -> bool:
-    """A server that was wiped or promoted since may have forgotten what it had confirmed."""
+    """A server that was wiped, promoted or set forward since may not know what it has promised."""
     return seen.until + settle < seen.at and connected_for >= term
 
 

@@ -28,8 +28,11 @@ LOCK_SCHEMA, LOCK_ORDERS, LOCK_OUTBOX, LOCK_ANNOUNCE, LOCK_ARRANGING = range(5)
 # For most calls, and for those whose work grows with the fleet.
 DEADLINE, LONG = 30.0, 300.0
 
-# Our idle sessions are in use: they wait in a pool, or hold a lease.
-_SESSION = "SET idle_session_timeout = 0; SET jit = off; "
+# Our idle sessions are in use: they wait in a pool, or hold a lease. One whose client has gone
+# must end even while it waits for a lock.
+_SESSION = (
+    "SET idle_session_timeout = 0; SET client_connection_check_interval = 1000; SET jit = off; "
+)
 # Batches join an array to an index. A plan that was cached while the table was small would scan
 # it whole instead, and tables here grow a thousandfold between two runs of ANALYZE.
 _INDEX_PLANS = (
@@ -74,9 +77,11 @@ class Database:
     def __init__(self, settings: Settings, role: str, *, size: int, scans: bool = False) -> None:
         self._dialler = Dialler(settings.database_url.get_secret_value(), role)
         self._size, self._scans = size, scans
-        # A frozen client must not keep its locks for longer than it keeps its observers.
+        # A frozen client must not keep its locks for longer than it keeps its observers, whether it
+        # stopped between two statements or while it was being sent a result.
         idle = round(settings.term * 1000)
         self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle}"
+        self._session = f"{_SESSION}SET tcp_user_timeout = {idle}; "
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
         self._deadlines: set[asyncio.Timeout] = set()
         self.down: str | None = None
@@ -105,7 +110,7 @@ class Database:
         pid = await connection.execute(f"SELECT WHERE pg_backend_pid() = {_pid(connection)}")
         self.pooled |= pid == "SELECT 0"
         if tuned and not self.pooled:
-            await connection.execute(_SESSION + ("" if self._scans else _INDEX_PLANS))
+            await connection.execute(self._session + ("" if self._scans else _INDEX_PLANS))
 
     @asynccontextmanager
     async def connection(self, deadline: float = DEADLINE) -> AsyncIterator[Connection]:

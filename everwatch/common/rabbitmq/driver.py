@@ -130,6 +130,29 @@ async def consume(
     await below(channel).basic_consume(queue, delivered)
 
 
+async def pass_on(channel: AbstractChannel, queue: str, exchange: str, most: int) -> int:
+    """Move up to so many messages as they are, also those that `IncomingMessage` would refuse."""
+    raw, tag = below(channel), 0
+    sending: list[tuple[bytes, str, Basic.Properties]] = []
+    while len(sending) < most:
+        message = await raw.basic_get(queue)
+        if not isinstance(got := message.delivery, Basic.GetOk):
+            break
+        properties, tag = message.header.properties, cast(int, got.delivery_tag)
+        # The broker would refuse another user's name.
+        properties.delivery_mode, properties.user_id = 2, None
+        sending.append((message.body, got.routing_key or "", properties))
+    await asyncio.gather(
+        *(
+            raw.basic_publish(body, exchange=exchange, routing_key=key, properties=properties)
+            for body, key, properties in sending
+        )
+    )
+    if sending:
+        await raw.basic_ack(tag, multiple=True)
+    return len(sending)
+
+
 async def commit(channel: AbstractChannel) -> None:
     """If the broker has closed the channel already, raise its reason, which aio-pika hides."""
     await (below(channel).closing if channel.is_closed else channel.transaction().commit())

@@ -92,7 +92,6 @@ class Names:
 
 async def declare_common(connection: Connection, names: Names) -> None:
     async with connection.brief_channel() as channel:
-        await channel.declare_exchange(names.marker, durable=True)
         await channel.declare_exchange(names.stop, durable=True)
         for exchange in (names.events, names.resend):
             await channel.declare_exchange(exchange, "topic", durable=True)

@@ -182,29 +182,19 @@ async def test_our_queues_under_a_refusing_policy_hold_up_nothing(
     assert json.loads((await failed.get()).body)["name"] == kept
 
 
-async def test_emits_wait_while_our_inbox_queue_refuses_and_none_is_lost(fleet, channel, policy):
+async def test_emits_wait_while_our_inbox_queue_refuses_and_none_is_lost(fleet, channel):
     await start(fleet)
     await fleet.client.create("r", "ticker", subscribes=["n.emitted"])
     heard = await listen(fleet, channel, "n.emitted")
-    await policy("inbox", STRICT)
-    # It fills only while no router empties it, so take the routers' place.
-    hoarder = await aio_pika.connect(fleet.broker_url)
-    await (held := await hoarder.channel()).set_qos(prefetch_count=1)
-    inbox = await held.get_queue((await fleet.names()).inbox)
-    await inbox.consume(lambda _: asyncio.sleep(0), arguments={"x-priority": 1})
-
-    async def refuses():
-        filler = aio_pika.Message(b"0", headers={"routed": True})
-        try:
-            await held.default_exchange.publish(filler, inbox.name)
-        except aio_pika.exceptions.DeliveryError:
-            return True
-
-    await eventually(refuses)
+    # The broker does not say which queue failed, so one that is bound like ours stands in for it.
+    names, refusing = await fleet.names(), {"x-max-length": 0, "x-overflow": "reject-publish"}
+    failing = await channel.declare_queue(exclusive=True, arguments=refusing)
+    for exchange in (names.events, names.resend):
+        await failing.bind(exchange, "n.emitted")
 
     await fleet.client.create("s", "sends", {"sizes": [1] * 5})
     await eventually(lambda: "it is full, so emits wait for it" in logs(fleet))
-    await hoarder.close()
+    await failing.delete()
 
     await inbox_has(fleet, "n.emitted", list(range(5)))
     await eventually(lambda: numbers(heard, "n.emitted") == list(range(5)))
