@@ -8,6 +8,7 @@ from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from everwatch import literal
+from everwatch.cli.manifests.entries import Typist
 from everwatch.common.postgres import schema
 from everwatch.common.util.keyring import new_key
 from everwatch.manager.operations.secrets import SQL
@@ -161,3 +162,25 @@ async def test_the_migration_lists_what_is_used_and_keeps_the_meaning(fleet):
     await fleet.client.restart("old")
     await says(fleet, "old", "é 5$from-a-variable")
     await refused(fleet.client.set_secret("a", "b"), 409, "EVERWATCH_ENCRYPTION_KEYS")
+
+
+async def test_a_group_gets_its_secret_and_an_item_reads_none(fleet):
+    await asyncio.gather(
+        fleet.manager(encryption_keys=[OLD]), service(fleet, "a", OLD, env=OPERATOR)
+    )
+    client = fleet.client
+    await client.set_secret("token", "first")
+    entry = bot("g", headers={"X-Key": "planted-header"})
+    await client.apply([entry | {"items": ["${secret:opkey}", "b"], "per_observer": 1}])
+    await says(fleet, "g.1", "first")
+    assert (await client.set_secret("token", "second")).restarted == 2
+    await client.add_items("g", "c")
+    for name in ("g.1", "g.2", "g.3"):
+        await says(fleet, name, "second")
+    exported = await client.export()
+    assert "planted" not in str(
+        [exported, await client.list(), await client.diff([entry | {"items": ["b"]}])]
+    )
+    assert not (await client.apply(exported)).updated
+    typed = Typist([]).entry({"name": "g", "kind": "bot", "items": ["${secret:opkey}"]})
+    assert "secrets" not in typed

@@ -26,6 +26,8 @@ async def test_many_starting_at_once_migrate_to_exactly_the_tables(fleet, tmp_pa
 
     async with Fleet(fleet.postgres, fleet.broker, tmp_path) as model:
         await model.sql("CREATE SCHEMA everwatch")
+        [(lineage,)] = await fleet.sql("SELECT pg_get_functiondef('lineage'::regproc)")
+        await model.sql(lineage)
         engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=lambda: asyncpg.connect(model.database_url),
