@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from everwatch.common.model.lifecycle import Status, Verb
@@ -15,6 +15,7 @@ from everwatch.common.model.spec import (
     Name,
     Options,
     Params,
+    RetrySpec,
     Strict,
     Text,
     Word,
@@ -93,6 +94,11 @@ class Observer(Options):
     observers: int | None = Field(None, description="How many a group has.")
     per_observer: int | None = Field(None, description="Only a group has this.")
     max_per_service: int | None = None
+
+    @field_validator("retry", mode="before")
+    @classmethod
+    def _of_any_release(cls, retry: Any) -> Any:
+        return retry and RetrySpec.model_validate(retry, extra="ignore")
 
 
 class ObserverDetail(Observer):

@@ -1,8 +1,8 @@
 """The parameters of the kind `http`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from everwatch.common.util.units import Duration
 from everwatch.observer_service.builtin import content
@@ -43,10 +43,17 @@ class Params(Emitting):
     def narrowed(self) -> bool:
         return bool(self.select or self.text or self.ignore)
 
-    @model_validator(mode="after")
-    def _has_effect(self) -> Self:
-        if self.watch == "status" and self.narrowed:
+    # On these fields alone, so that a manager need not ask a service about an entry without them.
+    @field_validator("select", "text", "ignore")
+    @classmethod
+    def _narrows_content(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and info.data.get("watch") == "status":
             raise ValueError("select, text and ignore need watch: content")
-        if self.watch == "content" and self.down_after > 1:
+        return value
+
+    @field_validator("down_after")
+    @classmethod
+    def _counts_failures(cls, value: int, info: ValidationInfo) -> int:
+        if value > 1 and info.data.get("watch") == "content":
             raise ValueError("down_after needs watch: status")
-        return self
+        return value
