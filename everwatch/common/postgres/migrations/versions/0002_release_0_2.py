@@ -57,7 +57,7 @@ def upgrade() -> None:
         sa.Column("term", sa.Double(), nullable=False),
         sa.Column("addresses", sa.ARRAY(sa.Text()), server_default="{}", nullable=False),
         sa.Column("mark", sa.Text(), server_default=drawn, nullable=False),
-        sa.Column("generation", sa.BigInteger(), server_default="0", nullable=False),
+        _required("generation", sa.BigInteger(), "0"),
         sa.Column("lineage", sa.Text(), server_default=sa.text("everwatch.lineage()")),
         schema="everwatch",
     )
