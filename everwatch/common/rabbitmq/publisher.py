@@ -32,8 +32,6 @@ from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, chunks, pauses
 
 T = TypeVar("T")
-# For copies with a standby: the row that each is for, and its body.
-Notes = Sequence[tuple[int, bytes]]
 
 JSON = "application/json"
 # On an event that its commit has already put into the inboxes.
@@ -125,30 +123,40 @@ class Publisher:
         async with now.connection.guard():
             await now.plain.set_qos(prefetch_count=1)
 
-    async def events(
-        self, events: Sequence[Envelope], notes: Notes = (), *, routed: bool = False
-    ) -> list[Envelope]:
+    async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
         """Returns once the broker has them, with those that are too large for it."""
         exchange, now = self.names.events, self._current()
         most_ids = driver.frame_size(now.durable) - _OTHER_HEADERS
         events = list(batches.within(batches.merge(events), now.largest, most_ids))
         try:
-            taken = await self._events(exchange, events, routed, notes)
+            taken = await self._events(exchange, events, routed)
         except _TooLarge as error:
             now.largest = error.limit
             events = list(batches.within(events, error.limit, most_ids))
-            notes = [note for note in notes if len(note[1]) <= error.limit]
             fitting = [event for event in events if len(event.body) <= error.limit]
             large = [event for event in events if len(event.body) > error.limit]
             for event in large:
                 what = f"event {event.id} on {event.topic} from {event.source}"
                 self._too_large(exchange, what, len(event.body), error.limit)
-            return large + await self.events(fitting, notes, routed=routed)
+            return large + await self.events(fitting, routed=routed)
         if not taken:
             self._refused(exchange)
             if not routed:
                 await self._resend(events)
         return []
+
+    async def notes(self, notes: Iterable[tuple[int, bytes]]) -> None:
+        """For the standby partners with these rows. One that is lost costs only repeats.
+
+        They follow their events' transaction. Within it, one could arrive before its events were
+        safe, and the end of a dead partner's queue would pass for a refusal.
+        """
+        with suppress(Unavailable):
+            now, exchange = self._current(), self.names.stop
+            async with now.connection.guard():
+                fitting = ((row, body) for row, body in notes if len(body) <= now.largest)
+                parts = [frames(now.plain, exchange, topology.notes_key(r), b) for r, b in fitting]
+                await now.connection.driver.write(b"".join(parts))
 
     async def reports(self, reports: Sequence[messages.Report]) -> None:
         """One that is refused is repeated later, like any that the rows do not show."""
@@ -192,9 +200,7 @@ class Publisher:
         said = f"{what} was not sent: it takes {size} bytes, and max_message_size is {limit}"
         self.refusals.note("too_large", where, said)
 
-    async def _events(
-        self, exchange: str, events: Sequence[Envelope], routed: bool, notes: Notes = ()
-    ) -> bool:
+    async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
         mark: dict[str, Any] = {ROUTED: True} if routed else {}
         mark[INSTALLATION] = self.names.identity
 
@@ -205,14 +211,11 @@ class Publisher:
             about = {"content_type": JSON, "message_id": event.id, "headers": headers}
             return frames(channel, exchange, event.topic, event.body, **about)
 
-        def write(now: _Open) -> Awaitable[None]:
-            parts = [framed(now.durable, event) for event in events]
-            # Last, so that whoever reads a note publishes behind the events that it names.
-            for row, body in notes:
-                parts.append(frames(now.durable, self.names.stop, topology.notes_key(row), body))
-            return now.connection.driver.write(b"".join(parts))
-
-        return await self._commit(write)
+        return await self._commit(
+            lambda now: now.connection.driver.write(
+                b"".join(framed(now.durable, e) for e in events)
+            )
+        )
 
     async def _resend(self, events: Sequence[Envelope]) -> None:
         """The broker does not say which queue refused. It may be ours, and inboxes skip repeats."""

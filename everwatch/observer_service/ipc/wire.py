@@ -228,7 +228,7 @@ class Emit(Call):
     """Many copies' events. The runner has fenced each, and sends it ahead of its copy's `Ended`."""
 
     events: list[Envelope]
-    # For the same transaction: lines for the partners of copies, by the partner's id.
+    # To follow the events: lines for the partners of copies, by the partner's id.
     notes: list[tuple[int, bytes]] = field(default_factory=list)
 
 

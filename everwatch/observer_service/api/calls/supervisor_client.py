@@ -110,7 +110,7 @@ class SupervisorClient:
         return confirmed
 
     def note(self, partner: int, line: bytes) -> None:
-        """It goes in one transaction with this turn's events."""
+        """It is sent once the broker has this turn's events."""
         if self._batch is None:
             self._open_batch()
         self._notes.append((partner, line))

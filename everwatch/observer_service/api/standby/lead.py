@@ -43,7 +43,7 @@ class _Held(NamedTuple):
     size: int
 
 
-# In this order, and each run in one transaction with the notes behind it.
+# In this order. A note leaves only once the broker has the runs before it.
 Sends = list[Run | Note]
 
 

@@ -1,7 +1,6 @@
 """Takes each message from a runner to the part of the supervisor that deals with it."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -142,11 +141,11 @@ class Requests:
 
     async def _publish(self, batch: list[Emitted]) -> None:
         emits = [each[1] for each in batch if not callable(each)]
-        events = [event for emit in emits for event in emit.events]
-        notes = gathered(note for emit in emits for note in emit.notes)
-        if events or notes:
-            self.telemetry.unsent_since = events[0].time if events else time.time()
-            await persist("emitting", partial(self._publisher.events, events, notes))
+        if events := [event for emit in emits for event in emit.events]:
+            self.telemetry.unsent_since = events[0].time
+            await persist("emitting", partial(self._publisher.events, events))
             self.telemetry.unsent_since = None
+        if notes := gathered(note for emit in emits for note in emit.notes):
+            await self._publisher.notes(notes)
         for each in batch:
             each() if callable(each) else each[0].send(wire.Done(each[1].call))
