@@ -9,7 +9,8 @@ from tests.observer_service.supervisor import versioned_kinds
 
 
 def release(fleet, name, number):
-    return fleet.service(name, imports=[versioned_kinds.__name__], env={"RELEASE": str(number)})
+    env = {"RELEASE": str(number), "EVERWATCH_SECRET_DE": "de", "EVERWATCH_SECRET_XX": "xx"}
+    return fleet.service(name, imports=[versioned_kinds.__name__], env=env)
 
 
 def bots(prefix, count=4, **params):
@@ -41,6 +42,11 @@ async def test_observers_run_only_on_code_that_takes_their_parameters(fleet):
     await eventually(lambda: journal.running("new").keys() == names(newer, coded))
     await eventually(lambda: journal.running("old").keys() == names(older))
     await refused(client.create("x", "bot", {"hello": "", "greeting": ""}), 422, "unknown param")
+
+    hidden = [entry | {"secrets": ["de"]} for entry in bots("s", language="${secret:de}")]
+    await client.apply(hidden)
+    await eventually(lambda: journal.running("new").keys() >= names(hidden))
+    await client.stop(*names(hidden))
 
     # An update that its service cannot take moves it.
     await client.apply(bots("h", 1, greeting="hi"))
@@ -117,6 +123,8 @@ async def test_a_create_is_judged_by_the_model_and_its_validators(fleet):
     assert len(error.errors) == 1
     made = await fleet.cli("create", "cli", "-k", "bot", "-p", "every=30", "--wait")
     assert made.returncode == 0, made.stderr
+    await client.create("s", "bot", {"language": "${secret:xx}"}, secrets=["xx"])
+    await eventually(lambda: client.list(status="failed"))
 
     await new.kill()
     await waits_for(fleet, "a", "no live service")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Annotated
 
@@ -45,7 +46,7 @@ class New(BaseModel):
 
 @observer(version=RELEASE)
 async def bot(ctx, params: Old if RELEASE == 1 else New):
-    with journaled(ctx):
+    with journaled(ctx) if "RELEASE" in os.environ else nullcontext():
         if params.count:
             found = [*ctx.state.get("found", []), ctx.state_version]
             await ctx.commit({"found": found})
