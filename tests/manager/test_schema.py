@@ -14,7 +14,7 @@ SHAPE = """
 SELECT concat_ws(' ', c.relname, c.relpersistence, a.attname, format_type(a.atttypid, a.atttypmod),
                  a.attnotnull, a.attidentity, a.attcollation, pg_get_expr(d.adbin, d.adrelid),
                  pg_get_indexdef(c.oid))
-FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
+FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (c.oid, a.attnum)
 WHERE c.relnamespace = 'everwatch'::regnamespace AND c.relname NOT LIKE 'alembic%' ORDER BY 1
 """
