@@ -93,7 +93,8 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
 
     times = {"created": one.created_at, "changed": one.changed_at, "last data": one.last_data_at}
     first = "name", "kind", "status", "reason", "service", "pool", "epoch", "attempt"
-    options = {"retry", "stall_after", "budget", "isolation", "subscribes", "secrets", "active"}
+    options = {"retry", "stall_after", "budget", "isolation", "subscribes", "secrets"}
+    options |= {"active", "batch"}
     options |= {"standby", "group", "observers", "item_count", "per_observer", "max_per_service"}
     fields = {field: getattr(one, field) for field in first}
     fields["service"] = ", ".join(one.services) or None

@@ -35,6 +35,7 @@ async def create(
         list[str] | None, Option(metavar="PATTERN", help="Topics for its inbox. Repeatable.")
     ] = None,
     active: o.Active = None,
+    batch: Annotated[bool, Option("--batch", help="Send waiting events as one message.")] = False,
     items: o.Items = None,
     per_observer: Annotated[
         int | None, Option(help="Make it a group with so many items each.")
@@ -68,6 +69,7 @@ async def create(
         "per_observer": per_observer,
         "max_per_service": max_per_service,
         "standby": standby or None,
+        "batch": batch or None,
         "active": active[0] if active and len(active) == 1 else active or None,
     } | {"pool": pool, "stall_after": stall_after, "budget": budget, "isolation": isolation}
     async with connect(timeout) as client:
