@@ -1,7 +1,8 @@
-"""A stand-in for the three Bot API methods that the bot uses, and the users' side of its chats."""
+"""A stand-in for the Bot API methods that the examples use, and the users' side of the chats."""
 
 import asyncio
 import itertools
+import json
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -31,7 +32,8 @@ class Chat:
         self._arrived = asyncio.Event()
 
     def message(self, **fields: Any) -> Json:
-        return {"message_id": next(self._account.numbers), "chat": self._about, **fields}
+        number = next(self._account.numbers)
+        return {"message_id": number, "date": int(time.time()), "chat": self._about, **fields}
 
     def type(self, text: str) -> None:
         self._account.push("message", self.message(text=text))
@@ -64,7 +66,7 @@ class Account:
         self.chats: dict[int, Chat] = {}
         self.notes: list[str] = []
         self.quiet_until = 0.0
-        self._poll: asyncio.Future[bool] | None = None
+        self._poll: asyncio.Future[Refusal | None] | None = None
 
     def chat(self, id: int) -> Chat:
         return self.chats.setdefault(id, Chat(self, id))
@@ -76,23 +78,30 @@ class Account:
     def push(self, kind: str, content: Json) -> None:
         self.updates.append({"update_id": self.next_update, kind: content})
         self.next_update += 1
-        self._end_poll(displaced=False)
+        self.end_poll(None)
 
-    def _end_poll(self, *, displaced: bool) -> None:
+    def end_poll(self, refusal: Refusal | None) -> None:
         if self._poll and not self._poll.done():
-            self._poll.set_result(displaced)
+            self._poll.set_result(refusal)
+
+    @property
+    def polled(self) -> bool:
+        return self._poll is not None and not self._poll.done()
+
+    async def get_me(self, body: Json) -> Json:
+        return {"id": 1, "is_bot": True, "first_name": "Bot"}
 
     async def get_updates(self, body: Json) -> list[Json]:
         """An offset confirms all before it. A second poller ends the waiting one with 409."""
-        self._end_poll(displaced=True)
+        self.end_poll(Refusal(409, CONFLICT))
         if (offset := body.get("offset", 0)) < 0:
             self.updates = self.updates[offset:]
         self._confirm(offset)
         if not self.updates:
             self._poll = asyncio.get_running_loop().create_future()
             with suppress(TimeoutError):
-                if await asyncio.wait_for(self._poll, body.get("timeout", 0)):
-                    raise Refusal(409, CONFLICT)
+                if refusal := await asyncio.wait_for(self._poll, body.get("timeout", 0)):
+                    raise refusal
             self._confirm(offset)
         return self.updates[: min(body.get("limit", 100), 100)]
 
@@ -116,6 +125,14 @@ class Account:
         return True
 
 
+async def _body(request: web.Request) -> Json:
+    """JSON, or a form such as aiogram's, in which all but a text is JSON."""
+    if request.content_type == "application/json":
+        return await request.json()
+    form = await request.post()
+    return {key: value if key == "text" else json.loads(value) for key, value in form.items()}
+
+
 class BotApi(StandIn):
     """Serves the accounts on a loopback port. `refused` counts its errors by status."""
 
@@ -125,9 +142,14 @@ class BotApi(StandIn):
         self.refused: Counter[int] = Counter()
         super().__init__("/bot{token}/{method}")
 
+    def revoke(self, token: str, successor: str) -> None:
+        """The same bot and chats, under another token."""
+        self.accounts[successor] = account = self.accounts.pop(token)
+        account.end_poll(Refusal(401, "Unauthorized"))
+
     async def _handle(self, request: web.Request) -> web.Response:
         try:
-            result = await self._call(await request.json(), **request.match_info)
+            result = await self._call(await _body(request), **request.match_info)
         except Refusal as refusal:
             self.refused[refusal.body["error_code"]] += 1
             return web.json_response(refusal.body, status=refusal.body["error_code"])
@@ -140,6 +162,7 @@ class BotApi(StandIn):
         if (left := account.quiet_until - time.monotonic()) > 0:
             raise Refusal(429, "Too Many Requests", parameters={"retry_after": int(left) + 1})
         methods = {
+            "getMe": account.get_me,
             "getUpdates": account.get_updates,
             "sendMessage": account.send_message,
             "answerCallbackQuery": account.answer_click,

@@ -16,6 +16,10 @@ def lines(text):
 
 @pytest.mark.parametrize("name", ["order_saga", "telegram_form"])
 def test_the_command_prints_what_the_page_says(name, tmp_path):
+    prints_what_the_page_says(name, tmp_path)
+
+
+def prints_what_the_page_says(name, tmp_path):
     page = (ROOT / "examples" / name / "README.md").read_text()
     assert f"\npython -m examples.{name}\n" in page
     variables = environment() | {"XDG_STATE_HOME": str(tmp_path)}
