@@ -1,9 +1,13 @@
 """Handlers, with no servers."""
 
 import asyncio
+import json
 import os
 import random
+import re
+import shlex
 import signal
+import subprocess
 from decimal import Decimal
 
 import pytest
@@ -12,6 +16,7 @@ import everwatch
 from everwatch.common.model import calls
 from everwatch.testing import Trial
 from tests.calls.kinds import desk, plain_desk
+from tests.harness.nodes import EVERWATCH, ROOT, environment
 
 
 @pytest.mark.parametrize("how", ["value", "fatal", "exit", "cancel"])
@@ -88,3 +93,14 @@ def test_a_far_clock_is_never_overestimated():
             clock.read(offset + rate * (now - rng.expovariate(100) * rng.choice([1, 1000])), now)
             left = rng.uniform(0, calls.MAX_TIMEOUT)
             assert calls.deadline(clock.at_least(now), left) <= offset + rate * (now + left)
+
+
+def test_run_makes_the_call_on_the_page(tmp_path):
+    page = (ROOT / "docs/calls.md").read_text()
+    (tmp_path / "till.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    arguments = shlex.split(re.search(r"`everwatch (run .*?)`", page)[1])
+    command = [*EVERWATCH, *arguments, "--call", "add"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert json.loads(done.stdout) == {"method": "add", "reply": {"total": 3}}
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("error: TypeError")

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any
 
 import msgspec
 
+from everwatch.common.model import numbers
+from everwatch.common.model.calls import TIMEOUT
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.lifecycle import REPORTED
 from everwatch.common.model.spec import Spec
@@ -21,9 +23,10 @@ from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import log
 from everwatch.observer_service.ipc import wire
-from everwatch.observer_service.runtime import signals
+from everwatch.observer_service.runtime import local_calls, signals
 from everwatch.observer_service.runtime.standalone import STOP_GRACE, Standalone, find_kind
 
+Calls = Sequence[tuple[str, Any]]
 _UNESCAPED = re.compile("[^ -~]+")
 
 
@@ -48,7 +51,12 @@ class _Foreground(Standalone):
         if self.failures == 0 and not isinstance(error, EverwatchError | OSError):
             log.warning("it raised an exception", exc_info=error)
 
-    async def run(self) -> int:
+    async def _call(self, calls: Calls) -> None:
+        for method, data in calls:
+            reply = await local_calls.call(self, method, data, TIMEOUT)
+            print(_ascii(numbers.encode({"method": method, "reply": reply})), end="", flush=True)
+
+    async def run(self, calls: Calls) -> int:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
         @cache
@@ -62,7 +70,10 @@ class _Foreground(Standalone):
         try:
             async with self.running():
                 ends = [asyncio.create_task(event.wait()) for event in (stop, self.client.ended)]
-                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+                calling = [asyncio.create_task(self._call(calls))] if calls else []
+                await asyncio.wait([*ends, *calling], return_when=asyncio.FIRST_COMPLETED)
+            if calling and not stop.is_set():
+                await calling[0]
         except EverwatchError:
             # What would not end for us would keep Python from exiting too.
             faulthandler.dump_traceback_later(2, exit=True)
@@ -73,10 +84,15 @@ class _Foreground(Standalone):
 
 
 def _line(envelope: Envelope) -> str:
-    """In ASCII, so that users' text never steers the terminal. The data is not decoded."""
+    """The data is not decoded."""
     data, time = msgspec.Raw(envelope.body), datetime.fromtimestamp(envelope.time, UTC)
     fields = {"id": envelope.id, "topic": envelope.topic, "data": data, "source": envelope.source}
-    line = msgspec.json.format(msgspec.json.encode(fields | {"time": time.isoformat()}), indent=0)
+    return _ascii(msgspec.json.encode(fields | {"time": time.isoformat()}))
+
+
+def _ascii(value: bytes) -> str:
+    """So that users' text never steers the terminal."""
+    line = msgspec.json.format(value, indent=0)
     return _UNESCAPED.sub(lambda match: json.dumps(match[0])[1:-1], line.decode()) + "\n"
 
 
@@ -88,6 +104,7 @@ def run_foreground(
     secrets_dir: Path | None,
     active: list[str] | None = None,
     items: Iterable[str] = (),
+    calls: Calls = (),
 ) -> int:
     """Run a registered kind until it ends or is interrupted, and return the exit code."""
     observer = _Foreground(find_kind(kind), name, Spec(params=params, active=active), secrets_dir)
@@ -97,4 +114,4 @@ def run_foreground(
         raise EverwatchError(str(error)) from None
     logs.configure("info", lambda: {"observer": name})
     with asyncio.Runner(loop_factory=signals.Loop) as runner:
-        return runner.run(observer.run())
+        return runner.run(observer.run(calls))
