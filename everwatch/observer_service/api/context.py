@@ -200,7 +200,7 @@ class Context:
         outgoing = [
             event
             for topic, run in groupby(events, itemgetter(0))
-            for event in copy.envelopes(check_topic(topic), _bodies(topic, run), None)
+            for event in copy.envelopes(check_topic(topic), [_body(*e) for e in run], None)
         ]
         size = sum(map(len, filter(None, dumped.values()))) + sum([len(e.body) for e in outgoing])
         if size > MAX_COMMIT_BYTES:
@@ -220,7 +220,7 @@ class Context:
         `id` is the feed's own for it: the same from every copy, and unique on this topic.
         """
         copy = self._current()
-        bodies = _bodies(check_topic(topic), [(topic, data)])
+        bodies = (_body(check_topic(topic), data),)
         if ids := None if id is None else [id]:
             check_ids(ids)
         if copy.full:
@@ -307,13 +307,10 @@ class Context:
         return self._copy
 
 
-def _bodies(topic: str, events: Iterable[tuple[str, Any]]) -> list[bytes]:
-    return [
-        data
-        if type(data) is Json and len(data) <= MAX_VALUE_BYTES
-        else dump_value(data, f"the data of {topic!r}")
-        for _, data in events
-    ]
+def _body(topic: str, data: Any) -> bytes:
+    if type(data) is Json and len(data) <= MAX_VALUE_BYTES:
+        return data
+    return dump_value(data, f"the data of {topic!r}")
 
 
 class _Reader:

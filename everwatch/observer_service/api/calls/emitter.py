@@ -52,8 +52,6 @@ class Emitter:
         ids, now = ids or self.supervisor.new_ids(len(bodies)), time.time()
         if self.run_options.batch:
             return list(batches.pack(ids, topic, bodies, self.name, now))
-        if len(ids) == 1:
-            return [Envelope(ids[0], topic, bytes(bodies[0]), self.name, now)]
         pairs = zip(ids, bodies, strict=True)
         return [Envelope(id, topic, bytes(body), self.name, now) for id, body in pairs]
 
@@ -69,10 +67,15 @@ class Emitter:
     def emit(self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None) -> None:
         if self.blind is not None and self.id not in self.supervisor.warming:
             self.sighted()
-        if self.pair is None:
+        if self.pair is not None:
+            self.pair.emit(Run(topic, bodies, ids), time.time() if self.blind is None else None)
+        elif len(bodies) > 1 or self.run_options.batch:
             self._publish(topic, bodies, ids)
         else:
-            self.pair.emit(Run(topic, bodies, ids), time.time() if self.blind is None else None)
+            # The way of most events, with the fewest calls.
+            id = ids[0] if ids else self.supervisor.new_id()
+            event = Envelope(id, topic, bytes(bodies[0]), self.name, time.time())
+            self.emitted = self.supervisor.emit(event)
 
     def sighted(self) -> None:
         """Its data is flowing, and complete."""
@@ -96,7 +99,7 @@ class Emitter:
 
     def _gap(self, since: float, until: float) -> None:
         data = {"event": "gap", "from": _iso(since), "to": _iso(until)}
-        [id], topic = self.supervisor.new_ids(1), topics.gap(self.kind.info.name, self.name)
+        id, topic = self.supervisor.new_id(), topics.gap(self.kind.info.name, self.name)
         event = Envelope(id, topic, dump_value(data, "a gap"), self.name, time.time())
         self.emitted = self.supervisor.emit(event)
 

@@ -80,9 +80,10 @@ class SupervisorClient:
     async def back_off(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    def new_id(self) -> str:
+        return f"{self._origin}{next(self.numbers)}"
+
     def new_ids(self, count: int) -> list[str]:
-        if count == 1:
-            return [f"{self._origin}{next(self.numbers)}"]
         return list(map(self._origin.__add__, map(str, itertools.islice(self.numbers, count))))
 
     def full(self, source: str) -> bool:
