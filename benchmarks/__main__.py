@@ -18,6 +18,7 @@ NAMES = (
     "million",
     "outage",
     "reads",
+    "items",
     *AUTHORING,
     "pages",
     "file",

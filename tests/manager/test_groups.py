@@ -4,11 +4,11 @@ import asyncio
 import json
 from collections import Counter
 
-import psutil
 import pytest
 
 from everwatch.cli.client.errors import Refused, Unfinished
 from tests.harness import eventually, throughout
+from tests.harness.journal import _executes as executes
 
 KINDS = ["tests.manager.feed_kinds"]
 
@@ -24,7 +24,7 @@ def entry(fleet, name, note="", **fields):
 
 
 def live(fleet):
-    return [r for r in fleet.journal.starts() if r.end is None and psutil.pid_exists(r.pid)]
+    return [r for r in fleet.journal.starts() if r.end is None and executes(r.pid)]
 
 
 def shares(fleet):
@@ -98,7 +98,7 @@ async def test_a_group_is_one_thing_whose_items_change_as_it_runs(fleet):
     await client.wait("g")
     before = await eventually(lambda: len(shares(fleet)) == 5 and shares(fleet))
 
-    # The prune is undone, with every item where it was.
+    # A restore puts every item where it was.
     await client.apply([entry(fleet, "other", labels={"x": "y"})], prune="x=y", max_prune=1)
     assert (await client.wait("g")).statuses == {"deleted": 1}
     await client.stop("other")
@@ -110,6 +110,20 @@ async def test_a_group_is_one_thing_whose_items_change_as_it_runs(fleet):
         await client.wait_rollout((await client.apply([bad], rollback=True)).rollout, timeout=40)
     await eventually(lambda: sorted(items for _, items in shares(fleet)) == list("befgj"))
     assert not fleet.journal.overlaps()
+
+    # So does the undo of a prune, which a first batch sets off by failing late.
+    before = shares(fleet)
+    late = {"fault": "fatal", "when": str(fleet.folder / "fail")}
+    slow = {"name": "slow", "kind": "ticker", "params": {"cleanup": 2}, "labels": {"x": "y"}}
+    await client.apply([slow, group | {"per_observer": 1}])
+    await client.wait("slow")
+    options = {"prune": "x=y", "max_prune": 2, "rollback": {"batch": 2, "healthy_for": 0.1}}
+    applied = await client.apply([{"name": "late", "kind": "faulty", "params": late}], **options)
+    await eventually(lambda: not shares(fleet))
+    (fleet.folder / "fail").touch()
+    with pytest.raises(Unfinished, match="rolled back"):
+        await client.wait_rollout(applied.rollout, timeout=40)
+    await eventually(lambda: shares(fleet) == before)
 
 
 async def test_items_on_the_command_line(fleet):
@@ -151,6 +165,9 @@ async def test_max_per_service_holds_through_failover_drain_and_rebalance(fleet)
     await eventually(says_why)
     await client.drain("b")
     await throughout(lambda: spread() == {"b": 2, "c": 2}, 1)
+    services = {service.name: service for service in await client.services()}
+    assert "max_per_service" in services["b"].reason
+    assert not services["c"].covered
     await client.apply([group | {"max_per_service": 6}])
     await eventually(lambda: spread() == {"c": 6})
     await client.drain("b", undo=True)

@@ -5,7 +5,7 @@ each is directed to a service.
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from everwatch.common.model.offers import Need
@@ -84,11 +84,24 @@ class _Floor:
             self._correct(seat, seat.owner in leaving)
         if even and self._members:
             shares = even_loads(list(self._members.values()))
-            for seat in placed:
+            for seat in self._fullest_first(placed):
                 if seat.target is None and seat.owner in self._members:
                     self._even(seat, self._members[seat.owner], shares)
         self._found.crowded = {s.id for s in self._seats.values() if self._crowded(s)}
         return self._found
+
+    def _fullest_first(self, seats: Sequence[Seat]) -> Iterator[Seat]:
+        """Each from the service that has the most of its family, counting the moves so far."""
+        families: dict[int, dict[tuple[int, int | None], list[Seat]]] = {}
+        for seat in reversed(seats):
+            left = families.setdefault(seat.family, {})
+            left.setdefault((seat.family, seat.owner), []).append(seat)
+        for left in families.values():
+            while left:
+                fullest = max(left, key=self._staying.__getitem__)
+                yield left[fullest].pop()
+                if not left[fullest]:
+                    del left[fullest]
 
     def _twin(self, seat: Seat) -> tuple[int | None, int | None]:
         """Where the other copy is going to be, and where it is."""

@@ -1,5 +1,6 @@
 """The services and pools, as users see them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -41,6 +42,10 @@ _SERVICES = Query(
     ).order_by(s.name, s.id),
     recent=IS_LIVE | (_newest & (s.ended_at > _an_hour_ago)),
 )
+_copies = select(o.pool, count.label("copies"), func.min(o.max_per_service).label("most"))
+_limited = _copies.where(o.head.is_not(None), o.owner.is_not(None), o.max_per_service.is_not(None))
+# Of each group with a `max_per_service`: how many of its copies run, and that limit.
+_LIMITED = Query(_limited.group_by(o.head, o.pool))
 _offered = select(count).where(IS_LIVE, s.pool == k.pool, k.name == any_(s.kinds))
 _KINDS = Query(select(k.info, k.pool, _offered.scalar_subquery()).order_by(k.name, k.pool))
 _unowned = count - func.count(o.owner)
@@ -80,8 +85,19 @@ async def services(database: Database, *, all: bool = False) -> list[Service]:
     free: Counter[str] = Counter()
     for service in found:
         free[service.pool] += _free(service)
+    # By pool: how many services take work, and how many its groups need.
+    alive = Counter(service.pool for service in found if service.status == "alive")
+    needed: Counter[str] = Counter()
+    for pool, copies, most in await _LIMITED.fetch(database):
+        needed[pool] = max(needed[pool], math.ceil(copies / most))
     for service in found:
-        service.covered = service.running <= free[service.pool] - _free(service)
+        others = alive[service.pool] - (service.status == "alive")
+        too_few = service.running > 0 and others < needed[service.pool]
+        service.covered = service.running <= free[service.pool] - _free(service) and not too_few
+        if service.status == "draining" and too_few:
+            service.reason = (
+                "max_per_service leaves some of its observers nowhere to go; add a service"
+            )
         if service.status == "draining" and not free[service.pool]:
             service.reason = "its observers have nowhere to go; add a service to its pool"
     return found
