@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import asynccontextmanager
 from datetime import datetime
 
 import aio_pika
@@ -37,6 +38,11 @@ class Heard:
         until = time.time() + seconds
         await eventually(lambda: self.trades and self.trades[-1] / RATE > until)
 
+    @property
+    def repeats(self):
+        trades = (m for m in self.messages if m.routing_key == "trade")
+        return sum(len(events_of(m)) for m in trades) - len(self.trades)
+
     def holes(self):
         pairs = zip(self.trades, self.trades[1:], strict=False)
         return [((a + 1) / RATE, (b - 1) / RATE) for a, b in pairs if b != a + 1]
@@ -60,7 +66,13 @@ def events_of(message):
 @pytest.fixture
 async def heard(fleet):
     await fleet.manager()
-    async with await aio_pika.connect(fleet.broker_url) as connection:
+    async with listening(fleet, fleet.broker_url) as heard:
+        yield heard
+
+
+@asynccontextmanager
+async def listening(fleet, url):
+    async with await aio_pika.connect(url) as connection:
         channel = await connection.channel()
         await channel.declare_exchange(f"{fleet.prefix}.events", "topic", durable=True)
         queue, heard = await channel.declare_queue(exclusive=True), Heard()
@@ -154,7 +166,7 @@ async def test_a_standby_fills_each_fault_of_either_copy(fleet, heard, record_pr
         service.thaw()
 
     await both_have_data()
-    assert sum(len(events_of(m)) for m in heard.messages) == len(heard.trades)
+    assert heard.repeats == 0
     for fault in (
         lambda name: cut(fleet, f"cut.{name}", 0.3),
         lambda name: freeze(services[name]),
@@ -167,7 +179,7 @@ async def test_a_standby_fills_each_fault_of_either_copy(fleet, heard, record_pr
     assert (heard.holes(), heard.gaps) == ([], [])
     assert not await fleet.sql("SELECT FROM refusals")
     assert {message.headers["source"] for message in heard.messages} == {"feed"}
-    record_property("repeats", sum(len(events_of(m)) for m in heard.messages) - len(heard.trades))
+    record_property("repeats", heard.repeats)
     record_property("longest delay", heard.delay)
 
     await cut(fleet, "cut", 0.4)
@@ -181,3 +193,30 @@ async def test_a_standby_fills_each_fault_of_either_copy(fleet, heard, record_pr
         return "`commit` is refused with `standby`" in (await fleet.client.show("keeper")).reason
 
     await eventually(refused)
+
+
+@pytest.mark.slow
+async def test_a_standby_outlasts_reconnections_and_a_zone_of_a_cluster(make_cluster):
+    fleet = await make_cluster()
+    await fleet.manager(nodes=[2])
+    services = await asyncio.gather(
+        *(fleet.service(name, imports=KINDS, nodes=[n]) for n, name in enumerate("ab"))
+    )
+    async with listening(fleet, fleet.broker[2].url) as heard:
+
+        async def no_more_repeats():
+            before = heard.repeats
+            await heard.flows(2)
+            return heard.repeats == before
+
+        await fleet.client.apply([feed(fleet, standby=True)])
+        await heard.flows(2)
+        for service in services:
+            service.broker.reset()
+            await eventually(no_more_repeats, 30)
+        # So that the zone which is lost has the leader.
+        await cut(fleet, "cut.b", 0.3)
+        await heard.flows(2)
+        await fleet.kill_zone(services[0].zone)
+        await heard.flows(2)
+    assert heard.holes() == []
