@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from everwatch.common.model import calls, numbers
 from everwatch.common.model.events import Envelope, Event, dump_changes, dump_value, load_value
 from everwatch.common.model.items import flatten
-from everwatch.common.model.spec import Spec
+from everwatch.common.model.spec import Spec, in_force
 from everwatch.common.model.topics import check_topic, gap, matches
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.logs import render
@@ -242,8 +242,7 @@ class _Recorded(Standalone):
             raise AssertionError(message) from error
 
     def subscribes(self, topic: str) -> bool:
-        own = self.spec.subscribes
-        patterns = self.kind.info.options.subscribes if own is None else own
+        patterns = in_force(self.spec.subscribes, self.kind.info.options.subscribes)
         return any(matches(pattern, topic) for pattern in patterns or ())
 
     def receive(self, event: Envelope) -> None:

@@ -19,7 +19,7 @@ from everwatch.common.model.calls import FarClock, Reply, Request, Requests
 from everwatch.common.postgres.database import Database
 from everwatch.common.rabbitmq.call_line import CallLine, key_of
 from everwatch.common.util.errors import Unavailable
-from everwatch.common.util.loops import Batcher, repeat
+from everwatch.common.util.loops import Batcher, repeat, together
 from everwatch.manager.store import whereabouts
 from everwatch.manager.store.whereabouts import Found, Place
 
@@ -74,10 +74,8 @@ class Switchboard:
         self._count = self._bytes = 0
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in (self._line, self._lookups, self._outgoing):
-                tasks.create_task(part.run())
-            tasks.create_task(repeat("reviewing calls", self._review, REVIEW_EVERY))
+        review = repeat("reviewing calls", self._review, REVIEW_EVERY)
+        await together(self._line.run(), self._lookups.run(), self._outgoing.run(), review)
 
     @property
     def connected(self) -> bool:

@@ -15,8 +15,9 @@ import pytest
 from yarl import URL
 
 from everwatch.cli.local.demo import COINS
-from everwatch.cli.local.process import Child, is_alive
+from everwatch.cli.local.process import is_alive
 from tests.harness import eventually
+from tests.harness.breakable import Child
 from tests.harness.nodes import EVERWATCH, environment
 
 SYMBOLS = sorted(COINS)

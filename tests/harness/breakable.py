@@ -21,9 +21,20 @@ def thaw(child):
 class Child(process.Child):
     freeze, thaw = freeze, thaw
 
+    async def kill(self, *, alone=False):
+        """With `alone`, its descendants are left to themselves."""
+        await (self._finish([self._process]) if alone else super().kill())
+
 
 class Breakable:
     """Mixed into a `Server`."""
+
+    async def __aenter__(self):
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop()
 
     async def restart(self):
         await self.stop()
@@ -45,4 +56,5 @@ class Breakable:
 
 
 class Postgres(Breakable, postgres.Postgres):
-    pass
+    def url_of(self, database):
+        return f"{self.url.rpartition('/')[0]}/{database}"

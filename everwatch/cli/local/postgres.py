@@ -59,10 +59,7 @@ class Postgres(Server):
 
     @property
     def url(self) -> str:
-        return self.url_of("postgres")
-
-    def url_of(self, database: str) -> str:
-        return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/{database}"
+        return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/postgres"
 
     async def _launch(self, prefix: Path) -> None:
         if not self.data.exists():

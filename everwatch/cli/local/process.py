@@ -104,11 +104,11 @@ class Child:
                 raise self.failure(f"was not ready after {timeout:g} s")
             await asyncio.sleep(0.05)
 
-    async def kill(self, *, alone: bool = False) -> None:
-        """SIGKILL, to the whole family unless `alone`. Returns once they are gone."""
+    async def kill(self) -> None:
+        """SIGKILL, to the whole family. Returns once they are gone."""
         # Stopped first, so that it starts no process that the list would miss.
         self._popen.send_signal(signal.SIGSTOP)
-        await self._finish([self._process] if alone else self.family())
+        await self._finish(self.family())
 
     async def terminate(self, timeout: float = 30, by: signal.Signals = signal.SIGTERM) -> int:
         """Ask it to end, kill what is left after `timeout`, and return its exit status."""

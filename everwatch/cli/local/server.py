@@ -3,7 +3,6 @@
 import signal
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Self
 
 from everwatch.cli.local.files import kept_secret
 from everwatch.cli.local.install import install
@@ -62,10 +61,3 @@ class Server(ABC):
         while self.children:
             await self.children[-1].kill()
             self.children.pop()
-
-    async def __aenter__(self) -> Self:
-        await self.start()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.stop()

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from everwatch.common.fleet.installation import reconfigure
 from everwatch.common.settings import ManagerSettings, ServiceSettings
 from everwatch.common.util.errors import EverwatchError, first_of
 from everwatch.common.util.keyring import new_key
+from everwatch.common.util.loops import together
 
 MANAGER = "manager"
 SERVICES = ("dev-1", "dev-2")
@@ -86,9 +86,7 @@ class Stack:
         for server in self.servers.values():
             await install(server.spec)
         try:
-            async with asyncio.TaskGroup() as group:
-                for server in self.servers.values():
-                    group.create_task(server.start())
+            await together(*(server.start() for server in self.servers.values()))
         except ExceptionGroup as errors:
             raise first_of(errors) from None
         if Postgres.__name__ in self.servers:
@@ -121,11 +119,7 @@ class Stack:
         return name == MANAGER or any(each.name == name and each.pid == pid for each in services)
 
     async def keep_running(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for name, server in self.servers.items():
-                group.create_task(self._revive(name, server.start))
-            for name in self.nodes:
-                group.create_task(self._revive(name, partial(self._respawn, name)))
+        await together(*map(self._revive, [*self.servers, *self.nodes]))
 
     def _is_running(self, name: str) -> bool:
         if name in self.servers:
@@ -145,7 +139,7 @@ class Stack:
         self._spawn(name)
         await self._await_node(name)
 
-    async def _revive(self, name: str, start: Callable[[], Awaitable[None]]) -> None:
+    async def _revive(self, name: str) -> None:
         while True:
             while self._is_running(name):
                 await asyncio.sleep(0.25)
@@ -154,7 +148,7 @@ class Stack:
             if self._is_running(name):
                 continue
             try:
-                await start()
+                await (self.servers[name].start() if name in self.servers else self._respawn(name))
             except EverwatchError as error:
                 say(str(error))
             else:

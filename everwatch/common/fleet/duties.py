@@ -1,6 +1,5 @@
 """The connections and shared duties that every manager and service has."""
 
-import asyncio
 from collections.abc import Sequence
 
 from everwatch.common.fleet.inbox_router import InboxRouter
@@ -12,7 +11,7 @@ from everwatch.common.fleet.watcher import Looked, Watcher
 from everwatch.common.postgres.backlogs import Backlogs
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.rabbitmq.publisher import Publisher
-from everwatch.common.util.loops import repeat
+from everwatch.common.util.loops import repeat, together
 
 SQL = statements(__file__)
 
@@ -31,26 +30,19 @@ class Duties:
         self.database = database = databases[0]
         self.publisher = Publisher(installation)
         self.relay = Relay(database, self.publisher)
-        self.router = InboxRouter(installation, database, self.publisher)
+        self.router = InboxRouter(installation, self.publisher)
         self.watcher = Watcher(installation, databases, self.publisher, me, looked)
         self.start_queues = StartQueues(installation, self.watcher.proofs)
         self._backlogs, self._tick = Backlogs(settings, database), settings.tick
         self._upkeep = Upkeep(
-            settings,
-            database,
-            self.publisher,
-            self.relay,
-            self.router,
-            self.watcher,
-            self.start_queues,
+            installation, self.publisher, self.relay, self.router, self.watcher, self.start_queues
         )
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in (self.publisher, self.relay, self.router.link, self.watcher, self._upkeep):
-                tasks.create_task(part.run())
-            tasks.create_task(repeat("counting refusals", self._store_refusals, self._tick))
-            tasks.create_task(repeat("measuring inboxes", self._backlogs.measure, self._tick))
+        parts = self.publisher, self.relay, self.router.link, self.watcher, self._upkeep
+        count = repeat("counting refusals", self._store_refusals, self._tick)
+        measure = repeat("measuring inboxes", self._backlogs.measure, self._tick)
+        await together(*(part.run() for part in parts), count, measure)
 
     async def _store_refusals(self) -> None:
         if counts := self.publisher.refusals.unstored.copy():

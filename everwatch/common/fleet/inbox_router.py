@@ -13,7 +13,7 @@ from everwatch.common.model.events import MAX_VALUE_BYTES, Envelope, load_value
 from everwatch.common.model.messages import MALFORMED
 from everwatch.common.model.spec import check_json
 from everwatch.common.postgres import inboxes
-from everwatch.common.postgres.database import LONG, Database, statements
+from everwatch.common.postgres.database import LONG, statements
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import Connection, Incoming, Link, consume_batches
 from everwatch.common.rabbitmq.publisher import IDS, INSTALLATION, ROUTED, Publisher
@@ -73,10 +73,9 @@ def is_foreign(message: Incoming, names: topology.Names) -> bool:
 class InboxRouter:
     """Every process runs one, and the broker gives the inbox queue to one of them at a time."""
 
-    def __init__(
-        self, installation: Installation, database: Database, publisher: Publisher
-    ) -> None:
-        self._database, self._publisher, self._names = database, publisher, publisher.names
+    def __init__(self, installation: Installation, publisher: Publisher) -> None:
+        self._database = installation.database
+        self._publisher, self._names = publisher, publisher.names
         self._term = installation.settings.term
         self.link = Link(installation.dial, "router", self._consume)
 

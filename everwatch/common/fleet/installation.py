@@ -62,7 +62,7 @@ class Installation:
     """`names` are complete once `join` has returned."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self.settings, self._database = settings, database
+        self.settings, self.database = settings, database
         self.names = Names(settings.broker_prefix)
         self.nodes = Nodes(len(settings.broker_nodes))
         self._admitted: set[str] = set()
@@ -70,7 +70,7 @@ class Installation:
 
     async def join(self) -> None:
         """Wait for Postgres, bring its schema up to date, and refuse settings that disagree."""
-        await _migrate(self.settings, self._database)
+        await _migrate(self.settings, self.database)
         given = Shared.of(self.settings)
         found = partial(self._found, given)
         names = self.names
@@ -79,12 +79,12 @@ class Installation:
         )
         if problem := disagreement(given, recorded):
             raise Mismatch(f"{problem}; {_TO_CHANGE}")
-        take_over = partial(upgrade.take_over_queues, self._database, names, self.dial)
+        take_over = partial(upgrade.take_over_queues, self.database, names, self.dial)
         await persist("upgrading the queues", take_over, only=Unavailable)
 
     async def _found(self, given: Shared) -> tuple[str, str, int, Shared]:
-        await self._database.fetch(SQL["found"], *given)
-        ((identity, mark, generation, *recorded),) = await self._database.fetch(SQL["read"])
+        await self.database.fetch(SQL["found"], *given)
+        ((identity, mark, generation, *recorded),) = await self.database.fetch(SQL["read"])
         return identity, mark, generation, Shared(*recorded)
 
     async def follow(self, own: OwnConnection) -> bool:
@@ -97,7 +97,7 @@ class Installation:
 
     async def raise_generation(self, seen: int) -> bool:
         """False if another process has done so."""
-        ((self.names.generation, raised),) = await self._database.fetch(SQL["raise"], seen)
+        ((self.names.generation, raised),) = await self.database.fetch(SQL["raise"], seen)
         return bool(raised)
 
     async def try_broker(self) -> None:
@@ -131,16 +131,16 @@ class Installation:
         if connection.address not in self._admitted:
             self._admitted.add(connection.address)
             with suppress(Unavailable):
-                await self._database.fetch(SQL["add_address"], connection.address, None)
+                await self.database.fetch(SQL["add_address"], connection.address, None)
 
     async def _mark(self, connection: Connection) -> None:
         loop, address, term = asyncio.get_running_loop(), connection.address, self.settings.term
         # After a wipe, it takes a moment to see that nobody is connected.
         patience = loop.time() + term
         while not await self._marked(connection):
-            ((known, connected),) = await self._database.fetch(SQL["brokers"], term / 2)
+            ((known, connected),) = await self.database.fetch(SQL["brokers"], term / 2)
             if may_mark(address, [*known, *self._admitted], others_connected=connected):
-                if await self._database.fetch(SQL["add_address"], address, known):
+                if await self.database.fetch(SQL["add_address"], address, known):
                     async with connection.guard(term), connection.brief_channel() as channel:
                         await channel.declare_exchange(self.names.marker, durable=True)
                     return

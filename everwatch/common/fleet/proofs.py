@@ -28,7 +28,7 @@ from everwatch.common.rabbitmq.connection import (
 )
 from everwatch.common.rabbitmq.driver import frames
 from everwatch.common.util.errors import Unavailable
-from everwatch.common.util.loops import Bell, repeat
+from everwatch.common.util.loops import Bell, repeat, together
 
 SQL = statements(__file__)
 
@@ -65,10 +65,8 @@ class Proofs:
         self.doubt = Bell()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.run())
-            ask = partial(self.send, Proof())
-            tasks.create_task(repeat("asking for a majority", ask, None, self.doubt))
+        ask = partial(self.send, Proof())
+        await together(self._link.run(), repeat("asking for a majority", ask, None, self.doubt))
 
     @property
     def watched_for(self) -> float:

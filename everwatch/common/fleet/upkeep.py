@@ -10,16 +10,16 @@ from typing import NoReturn
 
 from everwatch.common.fleet import arranging, burial
 from everwatch.common.fleet.inbox_router import InboxRouter
+from everwatch.common.fleet.installation import Installation
 from everwatch.common.fleet.outbox import Relay
 from everwatch.common.fleet.start_queues import StartQueues
 from everwatch.common.fleet.watcher import Watcher
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.postgres import observers, offers, replan, succession
-from everwatch.common.postgres.database import Database, columns, statements
+from everwatch.common.postgres.database import columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.rabbitmq.publisher import Publisher
-from everwatch.common.settings import Settings
 from everwatch.common.util.loops import chunks, repeat
 
 SQL = statements(__file__)
@@ -31,14 +31,14 @@ BUSY_TICKS = 30
 class Upkeep:
     def __init__(
         self,
-        settings: Settings,
-        database: Database,
+        installation: Installation,
         publisher: Publisher,
         relay: Relay,
         router: InboxRouter,
         watcher: Watcher,
         queues: StartQueues,
     ) -> None:
+        settings, database = installation.settings, installation.database
         self._tick, self._database, self._publisher = settings.tick, database, publisher
         self._relay, self._router, self._term = relay, router, settings.term
         self._watcher, self._queues = watcher, queues

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.logs import Outage
@@ -81,6 +81,13 @@ async def persist(
         else:
             outage.over()
             return result
+
+
+async def together(*work: Coroutine[Any, Any, object]) -> None:
+    """Run these side by side. The first that fails ends the others."""
+    async with asyncio.TaskGroup() as tasks:
+        for each in work:
+            tasks.create_task(each)
 
 
 class Bell:

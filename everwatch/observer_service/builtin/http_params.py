@@ -8,7 +8,7 @@ from everwatch.common.util.units import Duration
 from everwatch.observer_service.builtin import content
 from everwatch.observer_service.builtin.params import Emitting, Headers, HttpUrl
 
-Selector = Annotated[
+Select = Annotated[
     str, Field(min_length=1, max_length=2000), AfterValidator(content.check_selector)
 ]
 Pattern = Annotated[
@@ -23,7 +23,7 @@ class Params(Emitting):
     )
     every: Duration = Field(60.0, gt=0, description="From one request to the next.")
     jitter: float = Field(0.1, ge=0, le=1, description="The part by which `every` varies.")
-    select: Selector | None = Field(
+    select: Select | None = Field(
         None, description="Watch only this: a CSS selector for HTML, or a path for JSON."
     )
     text: bool = Field(False, description="Watch only the visible text of HTML.")

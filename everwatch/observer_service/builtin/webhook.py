@@ -57,7 +57,7 @@ async def webhook(ctx: Context, params: Params) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class _Refusal:
+class _Undelivered:
     """Why a request did not deliver its event."""
 
     # What to raise if the receiver is to blame. Only `RetryAfter` never parks an event.
@@ -123,7 +123,7 @@ class _Courier:
         jam = _Jam(**self._ctx.state[_JAM]) if _JAM in self._ctx.state else None
         return jam if jam and self._row <= max(jam.row, jam.taken) else _Jam(self._row)
 
-    async def _overtake(self, jam: _Jam, refusal: _Refusal) -> int:
+    async def _overtake(self, jam: _Jam, refusal: _Undelivered) -> int:
         """Try the next few events behind the jam. Gives the row of one that was taken, or 0."""
         copy = self._ctx._current()
         behind = await copy.behind(jam.tried or jam.row)
@@ -142,7 +142,7 @@ class _Courier:
                 break
         return 0
 
-    async def _post(self, event: Envelope) -> _Refusal | None:
+    async def _post(self, event: Envelope) -> _Undelivered | None:
         import aiohttp
 
         ctx, params = self._ctx, self._params
@@ -164,26 +164,28 @@ class _Courier:
             unsent = isinstance(
                 error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
             )
-            return _Refusal(RetryAfter(0, web.explain(error)), None if unsent else OUTAGE_PATIENCE)
+            return _Undelivered(
+                RetryAfter(0, web.explain(error)), None if unsent else OUTAGE_PATIENCE
+            )
         if 200 <= status < 300:
             await refusals.admitted(ctx)
             return None
         if status in params.park_on:
             blame = web.HttpError(f"the receiver refused the event with {status}")
-            return _Refusal(blame, harmless=True)
+            return _Undelivered(blame, harmless=True)
         return _judge(status, await refusals.refused(ctx, status, headers, self._known))
 
 
-def _judge(status: int, error: Exception) -> _Refusal:
+def _judge(status: int, error: Exception) -> _Undelivered:
     if status == 410:
-        return _Refusal(Fatal("the receiver answered 410: it wants no more events"))
+        return _Undelivered(Fatal("the receiver answered 410: it wants no more events"))
     if isinstance(error, refusals.Forbidden):
-        return _Refusal(error, PATIENCE)
+        return _Undelivered(error, PATIENCE)
     if not isinstance(error, web.HttpError):
-        return _Refusal(error)
+        return _Undelivered(error)
     if status > 501:
-        return _Refusal(RetryAfter(0, str(error)), OUTAGE_PATIENCE)
-    return _Refusal(RetryAfter(0, str(error)), PATIENCE, harmless=True)
+        return _Undelivered(RetryAfter(0, str(error)), OUTAGE_PATIENCE)
+    return _Undelivered(RetryAfter(0, str(error)), PATIENCE, harmless=True)
 
 
 def _is_echo(event: Event, name: str) -> bool:

@@ -121,8 +121,8 @@ class Copy(Caller):
             self._foresee(_error_of(self.task))
         self._interrupt("cancel")
 
-    def _interrupt(self, step: phases.Step) -> None:
-        before, self.phase = self.phase, phases.after(self.phase, step)
+    def _interrupt(self, cue: phases.Cue) -> None:
+        before, self.phase = self.phase, phases.after(self.phase, cue)
         if self.task and phases.interruptible(before):
             self.supervisor.ending.setdefault(self.id, self.supervisor.loop.time())
             self.task.cancel()
@@ -132,8 +132,8 @@ class Copy(Caller):
             self.children.discard(child)
             self.children = self.children or None
 
-    def _spawn(self, coroutine: Coroutine[Any, Any, None], step: phases.Step = "rest") -> None:
-        self.phase = phases.after(self.phase, step)
+    def _spawn(self, coroutine: Coroutine[Any, Any, None], cue: phases.Cue = "rest") -> None:
+        self.phase = phases.after(self.phase, cue)
         # Not through the loop's factory, which would count it among the observer's children.
         loop, context = self.supervisor.loop, contextvars.copy_context()
         self.task = asyncio.Task(coroutine, loop=loop, name=self.name, context=context)

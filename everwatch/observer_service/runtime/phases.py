@@ -5,9 +5,9 @@ from typing import Literal
 # `between` covers all that precedes or follows an attempt: back-off, budget and cleanup.
 # `closing` is an attempt that is cleaning up because its active hours have ended.
 Phase = Literal["new", "between", "running", "stalled", "closing", "stopping", "ended"]
-Step = Literal["rest", "attempt", "stall", "close", "cancel", "end"]
+Cue = Literal["rest", "attempt", "stall", "close", "cancel", "end"]
 
-_STEPS: dict[Phase, dict[Step, Phase]] = {
+_CUES: dict[Phase, dict[Cue, Phase]] = {
     "new": {"rest": "between", "attempt": "running", "cancel": "stopping"},
     "between": {"attempt": "running", "cancel": "stopping", "end": "ended"},
     "running": {"rest": "between", "stall": "stalled", "close": "closing", "cancel": "stopping"},
@@ -18,9 +18,9 @@ _STEPS: dict[Phase, dict[Step, Phase]] = {
 }
 
 
-def after(phase: Phase, step: Step) -> Phase:
-    """A step that is not listed changes nothing: so nothing but its end undoes a stop."""
-    return _STEPS[phase].get(step, phase)
+def after(phase: Phase, cue: Cue) -> Phase:
+    """A cue that is not listed changes nothing: so nothing but its end undoes a stop."""
+    return _CUES[phase].get(cue, phase)
 
 
 def interruptible(phase: Phase) -> bool:

@@ -94,9 +94,7 @@ class Service:
             end = partial(resign, database, settings.term, self._me, settings.name)
             await persist("ending the last session", end, only=Unavailable)
         capacity = self._resources.capacity
-        self._me = await register(
-            settings, self._installation, database, runners.kinds, capacity, self._me
-        )
+        self._me = await register(settings, self._installation, runners.kinds, capacity, self._me)
         log.info("registered with room for %d of %s", capacity, ", ".join(sorted(runners.kinds)))
         return self._me
 
@@ -104,13 +102,7 @@ class Service:
         try:
             async with asyncio.TaskGroup() as tasks:
                 self._session = Session(
-                    self._settings,
-                    self._installation,
-                    me,
-                    self._database,
-                    self._resources,
-                    runners,
-                    tasks,
+                    self._settings, self._installation, me, self._resources, runners, tasks
                 )
                 await self._leave.wait()
                 await self._session.leave(self._hurry)

@@ -25,12 +25,12 @@ log = logging.getLogger("everwatch")
 async def register(
     settings: ServiceSettings,
     installation: Installation,
-    database: Database,
     kinds: Mapping[str, KindInfo],
     capacity: int,
     previous: int | None,
 ) -> int:
     """Waits for the burial of a dead holder of the name, and refuses to displace a live one."""
+    database = installation.database
     enter = partial(_enter, settings, database, kinds, capacity, previous)
     if (me := await persist("registering", enter, only=Unavailable)) is not None:
         return me

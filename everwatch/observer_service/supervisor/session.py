@@ -11,7 +11,6 @@ from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import messages
 from everwatch.common.model.terms import Trust
-from everwatch.common.postgres.database import Database
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, repeat
@@ -21,6 +20,7 @@ from everwatch.observer_service.supervisor.lease.postgres import Condition, Leas
 from everwatch.observer_service.supervisor.ownership.handover import Handover
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.repairs import Repairs
+from everwatch.observer_service.supervisor.post import Post
 from everwatch.observer_service.supervisor.requests.questions import Questions
 from everwatch.observer_service.supervisor.requests.routing import Requests
 from everwatch.observer_service.supervisor.resources import Resources
@@ -44,43 +44,31 @@ class Session:
         settings: ServiceSettings,
         installation: Installation,
         me: int,
-        database: Database,
         resources: Resources,
         runners: Runners,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._settings, self._me, self._resources, self._runners = settings, me, resources, runners
-        self._trust = trust = Trust(settings.term)
-        self._lease = lease = Lease(
-            settings,
-            database,
-            me,
-            trust,
-            changed=self._trust_changed,
-            condition=self._condition,
-            news=self._news,
-        )
+        self._trust, database = Trust(settings.term), installation.database
         # The reconciler stands on the duties and the requests on it, so two calls go back up late.
         self._duties = duties = Duties(
             installation, [database], me, lambda *seen: reconciler.looked(*seen)
         )
-        witness = BrokerWitness(
-            duties, me, trust, changed=self._trust_changed, signalled=self._signalled
-        )
+        post, trust, changed = Post(settings, me, duties), self._trust, self._trust_changed
+        lease = Lease(post, trust, changed=changed, condition=self._condition, news=self._news)
+        witness = BrokerWitness(post, trust, changed=changed, signalled=self._signalled)
         reconciler: Reconciler = Reconciler(
-            settings,
-            me,
+            post,
             resources.capacity,
-            duties,
             runners,
             accepting=lambda: self._accepting,
             settle=lambda slot, then: requests.settle(slot, then),
             toggled=lease.renew.ring,
         )
-        requests: Requests = Requests(settings, me, duties, reconciler, tasks)
-        self.reconciler, self.requests = reconciler, requests
-        self._repairs = Repairs(settings, me, duties, reconciler, lease, requests.stored)
-        self._handover = Handover(settings, me, duties, reconciler, runners.kinds)
+        requests: Requests = Requests(post, reconciler, tasks)
+        self.reconciler, self.requests, self._lease = reconciler, requests, lease
+        self._repairs = Repairs(post, reconciler, lease, requests.stored)
+        self._handover = Handover(post, reconciler, runners.kinds)
         self.questions = Questions(me, database, runners)
         self._malformed = Batcher(self._set_aside)
         self._lapse, self._moves = asyncio.Event(), Bell()

@@ -3,11 +3,11 @@
 from itertools import product
 from typing import get_args
 
-from everwatch.observer_service.runtime.phases import Step, after, interruptible
+from everwatch.observer_service.runtime.phases import Cue, after, interruptible
 
 
 def test_a_cancelled_copy_never_runs_again_and_is_interrupted_once():
-    for steps in product(get_args(Step), repeat=5):
+    for steps in product(get_args(Cue), repeat=5):
         phase, cancelled = "new", False
         for step in steps:
             phase, cancelled = after(phase, step), cancelled or step == "cancel"

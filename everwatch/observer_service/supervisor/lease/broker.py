@@ -5,14 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.messages import Proof
 from everwatch.common.model.terms import Trust
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import Connection, Incoming, Link
 from everwatch.common.rabbitmq.nodes import WITNESS
 from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.loops import together
 from everwatch.observer_service.ipc import kernel
+from everwatch.observer_service.supervisor.post import Post
 
 
 class BrokerWitness:
@@ -23,22 +24,19 @@ class BrokerWitness:
 
     def __init__(
         self,
-        duties: Duties,
-        service: int,
+        post: Post,
         trust: Trust,
         *,
         changed: Callable[[], None],
         signalled: Callable[[bytes], None],
     ) -> None:
-        self._names, self._settings = duties.installation.names, duties.installation.settings
-        self._proofs, self._service, self._trust = duties.watcher.proofs, service, trust
-        self._changed, self._signalled = changed, signalled
+        self._settings, self._service, duties = post
+        self._names, self._proofs = duties.installation.names, duties.watcher.proofs
+        self._trust, self._changed, self._signalled = trust, changed, signalled
         self._link = Link(duties.installation.dial, WITNESS, self._attend, self._lost)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.run())
-            tasks.create_task(self._prove())
+        await together(self._link.run(), self._prove())
 
     def _lost(self) -> None:
         self._trust.lose("broker")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from everwatch.common.model.terms import Trust
-from everwatch.common.postgres.database import LEASES, Database, OwnConnection, statements
-from everwatch.common.settings import ServiceSettings
+from everwatch.common.postgres.database import LEASES, OwnConnection, statements
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.logs import Outage
 from everwatch.common.util.loops import Bell, pauses
 from everwatch.observer_service.ipc import kernel
+from everwatch.observer_service.supervisor.post import Post
 
 SQL = statements(__file__)
 
@@ -43,17 +43,15 @@ class Lease:
 
     def __init__(
         self,
-        settings: ServiceSettings,
-        database: Database,
-        service: int,
+        post: Post,
         trust: Trust,
         *,
         changed: Callable[[], None],
         condition: Callable[[], Condition],
         news: Callable[[News], None],
     ) -> None:
-        self._settings, self._database = settings, database
-        self._service, self._trust = service, trust
+        self._settings, self._database = post.settings, post.duties.database
+        self._service, self._trust = post.me, trust
         self._changed, self._condition, self._news = changed, condition, news
         self.renew, self._renewals = Bell(), itertools.count(1)
         # The witness queue that the last renewal was to name.

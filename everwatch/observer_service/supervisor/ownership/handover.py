@@ -6,15 +6,14 @@ from collections import deque
 from collections.abc import Mapping
 
 from everwatch.common.fleet import arranging, burial
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.model.spreading import NOWHERE
 from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import statements
-from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.post import Post
 from everwatch.observer_service.supervisor.requests.permits import read_window
 from everwatch.observer_service.supervisor.runners.solos import Solos
 
@@ -31,15 +30,9 @@ Moves = dict[str | None, deque[tuple[Slot, int]]]
 
 
 class Handover:
-    def __init__(
-        self,
-        settings: ServiceSettings,
-        me: int,
-        duties: Duties,
-        reconciler: Reconciler,
-        kinds: Mapping[str, KindInfo],
-    ) -> None:
-        self._settings, self._me, self._reconciler, self._kinds = settings, me, reconciler, kinds
+    def __init__(self, post: Post, reconciler: Reconciler, kinds: Mapping[str, KindInfo]) -> None:
+        self._settings, self._me, duties = post
+        self._reconciler, self._kinds = reconciler, kinds
         self._database, self._publisher = duties.database, duties.publisher
         self._loop = asyncio.get_running_loop()
         self._paced: dict[str, float] = {}

@@ -10,17 +10,16 @@ from functools import partial
 from operator import attrgetter
 
 from everwatch.common.fleet.burial import free_rows
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.lifecycle import Outcome
 from everwatch.common.model.messages import Start
-from everwatch.common.settings import ServiceSettings
-from everwatch.common.util.loops import Batcher, Bell, chunks_by, persist
+from everwatch.common.util.loops import Batcher, Bell, chunks_by, persist, together
 from everwatch.observer_service.ipc.wire import Begin, Cancel, Stuck
 from everwatch.observer_service.supervisor.ownership import slots
 from everwatch.observer_service.supervisor.ownership.claims import Claims, Ownership
 from everwatch.observer_service.supervisor.ownership.locked import Locked
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 from everwatch.observer_service.supervisor.ownership.start_queue import Delivery, StartQueue
+from everwatch.observer_service.supervisor.post import Post
 from everwatch.observer_service.supervisor.runners.handle import Handle
 from everwatch.observer_service.supervisor.runners.runners import Fate, Runners
 
@@ -31,10 +30,8 @@ STATE_BYTES = 16 * 2**20
 class Reconciler:
     def __init__(
         self,
-        settings: ServiceSettings,
-        me: int,
+        post: Post,
         capacity: int,
-        duties: Duties,
         runners: Runners,
         *,
         accepting: Callable[[], bool],
@@ -42,18 +39,12 @@ class Reconciler:
         toggled: Callable[[], None],
     ) -> None:
         """`settle` calls back once everything that an ended copy sent has been stored."""
-        self._settings, self._capacity, self._duties, self._me = settings, capacity, duties, me
+        (self._settings, self._me, self._duties), self._capacity = post, capacity
         self._runners, self._accepting, self._settle = runners, accepting, settle
         self.slots: dict[int, Slot] = {}
-        self.ownership = Ownership(settings, duties.database, me, runners.kinds)
+        self.ownership = Ownership(post.settings, post.duties.database, post.me, runners.kinds)
         self.start_queue = StartQueue(
-            settings,
-            me,
-            duties,
-            room=self._room,
-            arrived=self._arrived,
-            lost=self._lost,
-            toggled=toggled,
+            post, room=self._room, arrived=self._arrived, lost=self._lost, toggled=toggled
         )
         self.claims = Batcher(self._claim, CLAIMS)
         self.releases = Batcher(self._release, RELEASES)
@@ -71,9 +62,8 @@ class Reconciler:
         self._behind: dict[int, list[tuple[Start, Delivery]]] = {}
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for part in (self.start_queue.link, self.claims, self.releases, self._voids):
-                tasks.create_task(part.run())
+        parts = self.start_queue.link, self.claims, self.releases, self._voids
+        await together(*(part.run() for part in parts))
 
     def _room(self) -> int | None:
         taking = self._accepting() and not self.unheld

@@ -4,14 +4,13 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
-from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.loops import Bell, chunks, repeat
 from everwatch.observer_service.supervisor.lease.postgres import Lease
 from everwatch.observer_service.supervisor.ownership import shares
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot, undone
+from everwatch.observer_service.supervisor.post import Post
 
 # Few enough to arrive before the home queue lets them fall to the shared one.
 WINDOW = 2000
@@ -26,18 +25,12 @@ class Repairs:
     """`stored` has, by observer, the number of the last commit that Postgres has confirmed."""
 
     def __init__(
-        self,
-        settings: ServiceSettings,
-        me: int,
-        duties: Duties,
-        reconciler: Reconciler,
-        lease: Lease,
-        stored: Mapping[int, float],
+        self, post: Post, reconciler: Reconciler, lease: Lease, stored: Mapping[int, float]
     ) -> None:
-        self._settings, self._me, self._duties, self._reconciler = settings, me, duties, reconciler
-        self._lease, self._stored = lease, stored
+        self._settings, self._me, self._duties = post
+        self._reconciler, self._lease, self._stored = reconciler, lease, stored
         self.orders, self.items = Bell(), Bell()
-        self._troubles, self._calm = duties.database.failures, AUDITS[-1]
+        self._troubles, self._calm = post.duties.database.failures, AUDITS[-1]
         self._incomplete = False
 
     async def run(self) -> None:

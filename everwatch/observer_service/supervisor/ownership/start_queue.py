@@ -11,13 +11,12 @@ from msgspec import Struct
 from pamqp.commands import Basic
 from pamqp.frame import marshal
 
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model import messages
 from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
-from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, persist
+from everwatch.observer_service.supervisor.post import Post
 
 # For each acknowledgement the broker walks its channel's held messages from the oldest, so a
 # service that held 100,000 on one channel would take minutes to let a part of them go. A larger
@@ -86,9 +85,7 @@ class StartQueue:
 
     def __init__(
         self,
-        settings: ServiceSettings,
-        service: int,
-        duties: Duties,
+        post: Post,
         *,
         room: Callable[[], int | None],
         arrived: Callable[[messages.Start, Delivery, bool], None],
@@ -99,7 +96,8 @@ class StartQueue:
 
         `toggled` is called when `subscribed` has followed that.
         """
-        self._pool, self._service, self._publisher = settings.pool, service, duties.publisher
+        settings, self._service, duties = post
+        self._pool, self._publisher = settings.pool, duties.publisher
         self._room, self._arrived, self._lost, self._toggled = room, arrived, lost, toggled
         self.link = Link(duties.installation.dial, "start_queue", self._consume, self._disconnected)
         self._queues, self._generation = duties.start_queues, 0

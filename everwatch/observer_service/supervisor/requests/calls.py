@@ -1,6 +1,5 @@
 """Takes managers' calls to the runners, each once, and their replies back."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from everwatch.common.model.call_errors import Busy
 from everwatch.common.model.calls import Replies, Reply, Request
 from everwatch.common.rabbitmq.call_line import CallLine
 from everwatch.common.util.errors import Unavailable
-from everwatch.common.util.loops import Batcher
+from everwatch.common.util.loops import Batcher, together
 from everwatch.observer_service.ipc import kernel, wire
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 
@@ -30,9 +29,7 @@ class Calls:
         self._seen: dict[str, tuple[int, float]] = {}
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._line.run())
-            tasks.create_task(self.replies.run())
+        await together(self._line.run(), self.replies.run())
 
     def _received(self, body: bytes) -> None:
         batch, now = calls.decode_requests(body), kernel.now()

@@ -56,7 +56,7 @@ class Retry(Struct):
 
 Item = Queued | After | Retry
 # By observer and epoch: the number up to which its entries are stored.
-Stored = dict[tuple[int, int], int]
+Reached = dict[tuple[int, int], int]
 
 
 def _weigh(entry: Item) -> int:
@@ -156,7 +156,7 @@ class Commits:
         self._woken(dispatch.wakes.pop(self._me, set()))
         self._duties.publisher.dispatch(dispatch)
 
-    def _answer(self, entries: Sequence[Queued], stored: Stored) -> None:
+    def _answer(self, entries: Sequence[Queued], stored: Reached) -> None:
         for entry in entries:
             if self.held and entry.id in self.held:
                 self.held[entry.id].append(entry)
@@ -173,7 +173,7 @@ class Commits:
 
     async def _store(
         self, entries: Sequence[Queued], most: int | None
-    ) -> tuple[Stored, set[int], Dispatch]:
+    ) -> tuple[Reached, set[int], Dispatch]:
         """Returns how far each copy is stored, and the observers whose rows are locked."""
         locked: set[int] = set()
         if not entries:
@@ -200,7 +200,7 @@ class Commits:
                 locked = {id for id, epoch, _, ours in rest if ours and (id, epoch) in left}
         return stored, locked, dispatch
 
-    async def _count(self, connection: Connection, entries: list[Queued], before: Stored) -> None:
+    async def _count(self, connection: Connection, entries: list[Queued], before: Reached) -> None:
         """A count is written also on a retry, since a later one may have taken its entry."""
         now, latest = self._loop.time(), {}
         for entry in entries:

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.messages import Report
-from everwatch.common.settings import ServiceSettings
-from everwatch.common.util.loops import Batcher, persist
+from everwatch.common.util.loops import Batcher, persist, together
 from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
+from everwatch.observer_service.supervisor.post import Post
 from everwatch.observer_service.supervisor.requests.calls import Calls
 from everwatch.observer_service.supervisor.requests.commits import Commits
 from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
@@ -23,14 +22,8 @@ Emitted = tuple[Handle, wire.Emit] | Callable[[], None]
 
 
 class Requests:
-    def __init__(
-        self,
-        settings: ServiceSettings,
-        me: int,
-        duties: Duties,
-        reconciler: Reconciler,
-        tasks: asyncio.TaskGroup,
-    ) -> None:
+    def __init__(self, post: Post, reconciler: Reconciler, tasks: asyncio.TaskGroup) -> None:
+        settings, me, duties = post
         self._settings, self._publisher, self._reconciler = settings, duties.publisher, reconciler
         self.inbox_reads = InboxReads(duties.database)
         self.telemetry = Telemetry(settings, duties)
@@ -46,16 +39,9 @@ class Requests:
         self._flushing: dict[int, Callable[[], None]] = {}
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            queues = (
-                self._commits.queue,
-                self.inbox_reads.queue,
-                self.inbox_reads.sweeps,
-                self._emits,
-            )
-            for part in (*queues, self._calls, self._notes, self.telemetry):
-                tasks.create_task(part.run())
-            tasks.create_task(self._commits.watch_outbox(self._settings.tick))
+        queues = self._commits.queue, self.inbox_reads.queue, self.inbox_reads.sweeps, self._emits
+        running = (part.run() for part in (*queues, self._calls, self._notes, self.telemetry))
+        await together(*running, self._commits.watch_outbox(self._settings.tick))
 
     def check(self) -> bool:
         """Once a tick. Whether observers' calls are being held up by a server."""
