@@ -103,5 +103,12 @@ def clock(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S.%f}"[:-3]
 
 
+def status(name: str, failing: bool, in_doubt: bool = False) -> str:
+    """An observer's status, with what that alone would hide."""
+    if in_doubt:
+        return f"{name}, in doubt"
+    return f"{name}, failing" if failing and name not in ("retrying", "failed") else name
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -78,6 +78,8 @@ class Observer(Options):
     pool: str
     status: Status
     reason: str
+    failing: bool = Field(False, description="It has failed, or says so, and not worked since.")
+    in_doubt: bool = Field(False, description="Its service may be dead, whatever its status.")
     service: str | None
     epoch: int
     attempt: int
@@ -107,6 +109,7 @@ class ObserverDetail(Observer):
     state_version: int = Field(1, description="The version of its kind that wrote its state.")
     back_to: int | None = Field(None, description="A lower version that may have that state.")
     error: str | None
+    error_at: datetime | None = None
     backlog: int
     parked: int
     missed: int = Field(0, description="Events that came while its inbox was full.")
@@ -129,6 +132,22 @@ class ItemsChanged(Reply):
     removed: int
 
 
+class Matching(Reply):
+    """The observers that a list's filters match."""
+
+    total: int
+    names: list[str] = Field([], description="The first few, if `ids` were asked for.")
+    ids: list[int] = Field([], description="All of them, for an order.")
+
+
+class Revision(Reply):
+    """An observer's manifest entry. To edit it, apply it with `revision` under `expect`."""
+
+    id: int
+    revision: str
+    entry: dict[str, Any]
+
+
 class Transition(Reply):
     """One line of an observer's history."""
 
@@ -140,6 +159,7 @@ class Transition(Reply):
     service: str | None
     epoch: int
     attempt: int
+    failing: bool = Field(False, description="It worked only while `processing` and not this.")
 
 
 class LogLine(Reply):
@@ -154,7 +174,7 @@ class LogLine(Reply):
 class Service(Reply):
     id: int
     name: str
-    status: Literal["alive", "draining", "drained", "dead", "stopped"]
+    status: Literal["alive", "draining", "drained", "in_doubt", "dead", "stopped"]
     reason: str
     pool: str
     version: str
@@ -167,7 +187,10 @@ class Service(Reply):
     memory: int = Field(description="Resident bytes, runners included.")
     witnesses: list[Literal["postgres", "broker"]]
     started_at: datetime
-    covered: bool = Field(description="Whether the rest of its pool has room for its observers.")
+    ended_at: datetime | None = None
+    covered: bool = Field(description="Whether the rest of its pool could run its observers now.")
+    uncovered: str | None = Field(None, description="If not, why.")
+    stranded: int = Field(0, description="How many of them would have nowhere to go.")
 
 
 class Kind(KindInfo):
@@ -182,7 +205,10 @@ class PoolSummary(Reply):
     capacity: int
     running: int
     waiting: int
-    survives_loss: bool = Field(description="Whether it could lose its largest service.")
+    failing: int = 0
+    in_doubt: int = Field(0, description="Observers whose service may be dead.")
+    survives_loss: bool = Field(description="Whether it could lose any one service now.")
+    uncovered: str | None = Field(None, description="If not, why.")
 
 
 class Activity(Reply):
@@ -192,8 +218,34 @@ class Activity(Reply):
     counts: dict[str, int]
 
 
-class Overview(Reply):
+class Trouble(Reply):
+    """A server that is not doing its part now."""
+
+    server: Literal["postgres", "broker"]
+    state: Literal["away", "alarm", "refusing"]
+    detail: str
+    since: datetime | None = None
+    on_hold: list[str]
+
+
+class Incident(Reply):
+    what: str = Field(description="`service_died`, `broker_away` or `broker_alarm`.")
+    detail: str
+    service: str | None = None
+    at: datetime
+    ended_at: datetime | None = Field(None, description="When it, or its name, was back.")
+
+
+class Servers(Reply):
+    now: datetime
+    troubles: list[Trouble]
+
+
+class Overview(Servers):
     statuses: dict[Status, int]
+    failing: int
+    in_doubt: int
+    incidents: list[Incident] = Field(description="Of the last day, newest first.")
     pools: list[PoolSummary]
     activity: list[Activity]
     outbox: int
@@ -222,6 +274,7 @@ class Apply(Manifest):
     max_prune: int | None = Field(None, ge=0, description="By default, a tenth of the selection.")
     allow_pending: bool = False
     dry_run: bool = False
+    expect: dict[Name, Text] = Field({}, description="Refuse unless these have these revisions.")
     rollback: RolloutOptions | None = None
 
 
@@ -240,9 +293,15 @@ class Applied(Reply):
     relabelled: list[str]
     pruned: list[str]
     unchanged: int
+    paused: list[str] = Field([], description="Those of the updated that stay paused.")
     budgets: list[str] = Field(description="The budgets that are new or changed.")
     changes: list[Change] = Field([], description="Only in a dry run.")
     rollout: int | None = None
+
+
+class AtFault(Reply):
+    id: int
+    name: str
 
 
 class Rollout(Reply):
@@ -255,12 +314,15 @@ class Rollout(Reply):
     skipped: int = Field(description="Left alone, because an operator gave a later order.")
     error: str | None = Field(description="Why the current compensation keeps failing.")
     created_at: datetime
+    ended_at: datetime | None = None
+    at_fault: list[AtFault] = Field([], description="A few of those that made it roll back.")
 
 
 class Selection(Strict):
-    """Either names or a label selector such as `site=a,tier!=free,beta,!old`."""
+    """Names, ids, or a label selector such as `site=a,tier!=free,beta,!old`."""
 
     names: Names = []
+    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field([], max_length=MAX_ENTRIES)
     selector: Text | None = None
 
 
@@ -273,8 +335,13 @@ class Downgrade(Selection):
 
 
 class Ordered(Reply):
+    """The last three count those that a restart or a resume does not start."""
+
     names: list[str]
     changed: int
+    paused: int = Field(0, description="Of the changed: they stay paused.")
+    ended: int = Field(0, description="Of the changed: they stay completed or failed.")
+    stopped: int = Field(0, description="Unchanged, because they are stopped or being stopped.")
 
 
 class Progress(Reply):
@@ -282,7 +349,8 @@ class Progress(Reply):
 
     statuses: dict[Status, int] = Field(description="Of those that have acted on their order.")
     pending: int = Field(description="Those that have not, or that still wait for a service.")
-    examples: list[Observer] = Field(description="A few that are pending, retrying or failed.")
+    failing: int = Field(0, description="Those of `statuses` that are failing or retrying.")
+    examples: list[Observer] = Field(description="A few that are pending or failing.")
 
 
 class Rebalance(Strict):
@@ -334,6 +402,7 @@ class Replay(Strict):
 
 class Replayed(Reply):
     count: int
+    idle: Status | None = Field(None, description="Its status, if it will not take them as it is.")
 
 
 class SecretValue(Strict):

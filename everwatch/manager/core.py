@@ -15,9 +15,11 @@ from everwatch.common.util.loops import Bell
 from everwatch.manager.health import Health
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
+from everwatch.manager.store.cover import Cover
 from everwatch.manager.store.groups import EntryChanges
 from everwatch.manager.store.statuses import Statuses
 from everwatch.manager.switchboard import Switchboard
+from everwatch.manager.troubles import BrokerWatch
 
 
 class Manager:
@@ -32,6 +34,8 @@ class Manager:
         self.statuses = Statuses(self.writes)
         self.health = Health(self.writes, settings.term)
         self.switchboard = Switchboard(self.installation, self.writes)
+        self.broker = BrokerWatch(self.publisher, settings.tick)
+        self._cover = Cover(self.reads)
         self.rollouts = Bell()
         self.ready = False
         self.closing = asyncio.Event()
@@ -57,7 +61,10 @@ class Manager:
                 await self.duties.router.bind()
 
     async def services(self, *, all: bool = False) -> list[Service]:
-        return await fleet.services(self.reads, all=all)
+        found = await fleet.services(self.reads, all=all)
+        await self._cover.complete(found, broker=not self.broker.troubles())
+        return found
 
     async def overview(self) -> Overview:
-        return await fleet.overview(self.reads)
+        seen = self.broker.troubles(), self.broker.incidents()
+        return await fleet.overview(self.reads, await self.services(), *seen)

@@ -93,7 +93,7 @@ async def _work(manager: Manager) -> None:
     gc.set_threshold(50_000, 20, 20)
     states = Link(manager.installation.dial, "reports", partial(reports.consume, manager))
     async with asyncio.TaskGroup() as tasks:
-        for part in (manager.duties, manager.statuses, manager.switchboard, states):
+        for part in (manager.duties, manager.statuses, manager.switchboard, manager.broker, states):
             tasks.create_task(part.run())
         tasks.create_task(rollout_runner.run(manager))
         tasks.create_task(retention.run(manager))

@@ -110,14 +110,25 @@ class Client:
         """What `apply` would do, with each entry before and after in `changes`."""
         return await self.apply(entries, **options | {"dry_run": True})
 
+    async def entry(self, name: str) -> api.Revision:
+        """An observer's manifest entry, to change and give to `edit`."""
+        return await self._call(api.Revision, "GET", f"observers/{segment(name)}/entry")
+
+    async def edit(self, edited: api.Revision, **options: Any) -> api.Applied:
+        """Apply its `entry`, keeping the state. Refused if the observer has changed meanwhile."""
+        expect = {edited.entry["name"]: edited.revision}
+        return await self.apply([edited.entry], expect=expect, **options)
+
     async def export(self, selector: str | None = None) -> api.Manifest:
         return await self._call(api.Manifest, "GET", "export", selector=selector)
 
-    async def order(self, verb: Verb, *names: str, selector: str | None = None) -> api.Ordered:
-        """Give one order to the named or the selected observers, all or nothing."""
-        if not names and selector is None:
+    async def order(
+        self, verb: Verb, *names: str, selector: str | None = None, ids: Iterable[int] = ()
+    ) -> api.Ordered:
+        """Give one order, all or nothing. By `ids`, it never reaches a new holder of a name."""
+        body = _given(verb=verb, names=names, selector=selector, ids=[*ids] or None)
+        if not names and selector is None and "ids" not in body:
             return api.Ordered(names=[], changed=0)
-        body = _given(verb=verb, names=names, selector=selector)
         return await self._call(api.Ordered, "POST", "orders", body)
 
     async def stop(self, *names: str, selector: str | None = None) -> api.Ordered:
@@ -154,7 +165,7 @@ class Client:
         steady: float = 0.0,
         watch: Callable[[api.Progress], object] | None = None,
     ) -> api.Progress:
-        """Wait until each has obeyed its last order, and none has retried for `steady` seconds.
+        """Wait until each has obeyed its last order, and none has been failing for `steady`.
 
         Raises `Unfinished` if one has failed, or when the time is up.
         """
@@ -176,6 +187,8 @@ class Client:
         search: str | None = None,
         group: str | None = None,
         item: str | None = None,
+        failing: bool = False,
+        in_doubt: bool = False,
         all: bool = False,
     ) -> builtins.list[api.Observer]:
         """Every matching observer, by name. `all` adds the deleted ones.
@@ -185,7 +198,20 @@ class Client:
         query = {"selector": selector, "status": status, "kind": kind, "service": service}
         query |= {"group": group, "item": item}
         page = api.Page[api.Observer]
-        return await self._all(page, "observers", **query, q=search, all=all, limit=PAGE)
+        flags = {"failing": failing, "in_doubt": in_doubt, "all": all}
+        return await self._all(page, "observers", **query, **flags, q=search, limit=PAGE)
+
+    async def matching(
+        self,
+        selector: str | None = None,
+        *,
+        search: str | None = None,
+        ids: bool = False,
+        **filters: Any,
+    ) -> api.Matching:
+        """How many `list` would give for these filters. With `ids`, which they are."""
+        query = filters | {"selector": selector, "q": search, "ids": ids}
+        return await self._call(api.Matching, "GET", "matching", **query)
 
     async def show(self, name: str) -> api.ObserverDetail:
         return await self._call(api.ObserverDetail, "GET", f"observers/{segment(name)}")
@@ -263,6 +289,10 @@ class Client:
         """Encrypt every stored secret with the manager's first key."""
         return await self._call(api.Rekeyed, "POST", "rekey")
 
+    async def servers(self) -> api.Servers:
+        """Which server is away or in alarm. Unlike `overview`, it answers without Postgres."""
+        return await self._call(api.Servers, "GET", "servers")
+
     async def overview(self) -> api.Overview:
         return await self._call(api.Overview, "GET", "overview")
 
@@ -274,8 +304,9 @@ class Client:
         body = {"pool": pool, "dry_run": dry_run}
         return await self._call(api.Rebalanced, "POST", "rebalance", body)
 
-    async def rollouts(self) -> builtins.list[api.Rollout]:
-        return await self._all(api.Page[api.Rollout], "rollouts")
+    async def rollouts(self, *, recent: bool = False) -> builtins.list[api.Rollout]:
+        """Newest first. With `recent`: the open ones, then the last day's by their end."""
+        return await self._all(api.Page[api.Rollout], "rollouts", recent=recent)
 
     async def rollout(self, id: int) -> api.Rollout:
         return await self._call(api.Rollout, "GET", f"rollouts/{id:d}")

@@ -67,11 +67,11 @@ async def _attempt(fetch: Callable[[], Awaitable[T]], left: float | None) -> T |
 
 
 def observers_lack(progress: Progress) -> str | None:
-    """What is still to happen. One that is retrying has not started well yet."""
+    """What is still to happen. One that is failing has not started well yet."""
     if failed := progress.statuses.get("failed", 0):
         example = _example(progress, failed=True)
         raise Unfinished(f"{failed} observer{'s' * (failed != 1)} failed{example}")
-    late = progress.pending + progress.statuses.get("retrying", 0)
+    late = progress.pending + progress.failing
     total = progress.pending + sum(progress.statuses.values())
     return f"{late} of {total} not ready{_example(progress, failed=False)}" if late else None
 
@@ -79,7 +79,8 @@ def observers_lack(progress: Progress) -> str | None:
 def _example(progress: Progress, *, failed: bool) -> str:
     for one in progress.examples:
         if (one.status == "failed") == failed:
-            return f"; {one.name} is {one.status}: {one.reason}"
+            status = "failing" if one.failing and one.status == "processing" else one.status
+            return f"; {one.name} is {status}: {one.reason}"
     return ""
 
 

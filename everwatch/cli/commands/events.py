@@ -129,5 +129,8 @@ async def _replay(
             await progress.consumed(client, name, set(awaited), timeout)
     if output is o.Format.JSON:
         out.say_json(replayed)
+    elif replayed.idle and replayed.count:
+        events = out.count(replayed.count, "event")
+        out.say(f"put {events} back in the inbox, but {name} is {replayed.idle}")
     else:
         out.say(f"replayed {out.count(replayed.count, 'event')}")

@@ -10,7 +10,9 @@ from everwatch.cli.commands.connection import connect
 from everwatch.common.util.errors import EverwatchError, nearest
 
 if TYPE_CHECKING:
-    from everwatch.common.api import Kind, PoolSummary, Service
+    from everwatch.common.api import Incident, Kind, PoolSummary, Service
+
+_INCIDENTS = 5
 
 
 async def services(
@@ -25,11 +27,21 @@ async def services(
         if output is o.Format.JSON:
             out.say_json(found)
             return
-        pools = (await client.overview()).pools
+        overview = await client.overview()
     titles = "NAME", "STATUS", "POOL", "VERSION", "LOAD", "CPU", "MEMORY", "HOST", "PID", "REASON"
     out.table(titles, map(_service_row, found))
-    if pools:
-        out.say("", *map(_pool_line, pools))
+    troubles = [f"{x.detail}. On hold: {'; '.join(x.on_hold)}" for x in overview.troubles]
+    incidents = [*map(_incident_line, overview.incidents[:_INCIDENTS])]
+    for lines in (troubles, incidents, [*map(_pool_line, overview.pools)]):
+        if lines:
+            out.say("", *lines)
+
+
+def _incident_line(one: "Incident") -> str:
+    from everwatch.cli.output import clock
+
+    back = f"; back at {clock(one.ended_at)}" if one.ended_at else ""
+    return f"{clock(one.at)}  {one.detail}{back}"
 
 
 def _service_row(one: "Service") -> tuple[Any, ...]:
@@ -49,8 +61,12 @@ def _service_row(one: "Service") -> tuple[Any, ...]:
 
 def _pool_line(pool: "PoolSummary") -> str:
     load = f"{pool.running:,} of {pool.capacity:,} slots in use, {pool.waiting:,} waiting"
-    verdict = "has room" if pool.survives_loss else "has NO room"
-    return f"pool {pool.name}: {load}; {verdict} to lose its largest service"
+    for number, what in ((pool.failing, "failing"), (pool.in_doubt, "in doubt")):
+        load += f", {number:,} {what}" if number else ""
+    verdict, why = (
+        ("has room", "") if pool.survives_loss else ("has NO room", f" ({pool.uncovered})")
+    )
+    return f"pool {pool.name}: {load}; {verdict} to lose its largest service{why}"
 
 
 async def kinds(
@@ -116,7 +132,8 @@ async def drain(
     if output is o.Format.JSON:
         out.say_json(found)
     else:
-        out.say(f"{found.name} is {found.status}, with {out.count(found.running, 'observer')}")
+        why = f"; {found.reason}" if found.status == "draining" and not found.covered else ""
+        out.say(f"{found.name} is {found.status}, with {out.count(found.running, 'observer')}{why}")
 
 
 async def rebalance(

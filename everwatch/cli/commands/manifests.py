@@ -124,7 +124,8 @@ def _summary(applied: "Applied", *, planned: bool) -> str:
         (f"{budgets} set", f"{budgets} to set"): applied.budgets,
     }
     parts = [f"{len(names):,} {words[planned]}" for words, names in counts.items() if names]
-    return ", ".join([*parts, f"{applied.unchanged:,} unchanged"])
+    paused = f"; {len(applied.paused):,} still paused" if applied.paused else ""
+    return ", ".join([*parts, f"{applied.unchanged:,} unchanged"]) + paused
 
 
 async def export(
@@ -165,5 +166,7 @@ async def rollouts(output: o.Output = o.Format.TEXT) -> None:
     for one in found:
         counts = f"{one.applied}/{one.total}", one.compensated, one.skipped
         reason = "; ".join(filter(None, [one.reason, one.error]))
-        rows.append((one.id, one.status, out.age(one.created_at), *counts, reason))
-    out.table(("ID", "STATUS", "AGE", "APPLIED", "UNDONE", "SKIPPED", "REASON"), rows)
+        rows.append(
+            (one.id, one.status, out.age(one.created_at), out.age(one.ended_at), *counts, reason)
+        )
+    out.table(("ID", "STATUS", "AGE", "ENDED", "APPLIED", "UNDONE", "SKIPPED", "REASON"), rows)

@@ -31,6 +31,12 @@ async def list_(
         str | None, Option(metavar="NAME", help="The observers of this group.")
     ] = None,
     item: Annotated[str | None, Option(help="The observers that have this item.")] = None,
+    failing: Annotated[
+        bool, Option("--failing", help="Only those that have not worked since a failure.")
+    ] = False,
+    in_doubt: Annotated[
+        bool, Option("--in-doubt", help="Only those whose service may be dead.")
+    ] = False,
     all: Annotated[bool, Option("--all", "-a", help="Deleted ones too.")] = False,
     output: o.Output = o.Format.TEXT,
 ) -> None:
@@ -41,8 +47,9 @@ async def list_(
     # Plain JSON, not the client's models: loading and filling those would double the time.
     query = {"selector": o.selector_of(selector), "status": status, "kind": kind, "q": search}
     query |= {"group": group, "item": item}
+    flags = {"failing": failing, "in_doubt": in_doubt, "all": all}
     async with Transport(*address()) as http:
-        found = await http.items("observers", **query, service=service, all=all, limit=PAGE)
+        found = await http.items("observers", **query, **flags, service=service, limit=PAGE)
     if output is o.Format.JSON:
         out.say_json(found)
         return
@@ -52,7 +59,7 @@ async def list_(
             (
                 x["name"],
                 x["kind"],
-                x["status"],
+                out.status(x["status"], x["failing"], x["in_doubt"]),
                 _services(x["services"]),
                 out.age(x["last_data_at"]),
                 x["reason"],
@@ -89,7 +96,7 @@ async def show(
 
 
 def _details(one: "ObserverDetail") -> Iterator[str]:
-    from everwatch.cli.output import age, clock, indented, to_json
+    from everwatch.cli.output import age, clock, indented, status, to_json
 
     times = {"created": one.created_at, "changed": one.changed_at, "last data": one.last_data_at}
     first = "name", "kind", "status", "reason", "service", "pool", "epoch", "attempt"
@@ -97,6 +104,7 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
     options |= {"active", "batch"}
     options |= {"standby", "group", "observers", "item_count", "per_observer", "max_per_service"}
     fields = {field: getattr(one, field) for field in first}
+    fields["status"] = status(one.status, one.failing, one.in_doubt)
     fields["service"] = ", ".join(one.services) or None
     fields |= {title: at and f"{clock(at)} ({age(at)} ago)" for title, at in times.items()}
     fields |= {"labels": one.labels, "params": one.params}
@@ -114,7 +122,8 @@ def _details(one: "ObserverDetail") -> Iterator[str]:
         text = "-" if value is None else value if isinstance(value, str) else to_json(value)
         yield f"{title:<12} {text}"
     if one.error:
-        yield from ("last error", *indented(one.error))
+        when = f"   {clock(one.error_at)} ({age(one.error_at)} ago)" if one.error_at else ""
+        yield from (f"last error{when}", *indented(one.error))
 
 
 async def history(name: o.Name, output: o.Output = o.Format.TEXT) -> None:
@@ -128,7 +137,17 @@ async def history(name: o.Name, output: o.Output = o.Format.TEXT) -> None:
         return
     out.table(
         ("TIME", "EVENT", "STATUS", "SERVICE", "EPOCH", "REASON"),
-        ((out.clock(x.at), x.event, x.status, x.service, x.epoch, x.reason) for x in found),
+        (
+            (
+                out.clock(x.at),
+                x.event,
+                out.status(x.status, x.failing),
+                x.service,
+                x.epoch,
+                x.reason,
+            )
+            for x in found
+        ),
     )
 
 

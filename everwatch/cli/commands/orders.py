@@ -85,7 +85,8 @@ async def create(
     else:
         place = f" on {', '.join(made.services)}" if made.services else f": {made.reason}"
         why = f": {made.reason}" if made.status == "inactive" else ""
-        out.say(f"{made.name} is {made.status}{place}{why}")
+        status = out.status(made.status, made.failing, made.in_doubt)
+        out.say(f"{made.name} is {status}{place}{why}")
 
 
 def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitable[None]]:
@@ -144,11 +145,22 @@ def _summary(ordered: "Ordered", verb: str, done: str) -> str:
     if not total:
         return "no observer matches"
     who = ordered.names[0] if total == 1 else count(total, "observer")
-    if not ordered.changed:
-        return f"nothing to {verb}: {who} needed no change"
-    if ordered.changed < total:
-        return f"{done} {ordered.changed:,} of {who}; the others needed no change"
-    return f"{done} {who}"
+    acted = ordered.changed - ordered.paused - ordered.ended
+    if acted == total:
+        return f"{done} {who}"
+    rest = {
+        "still paused, until `everwatch resume`": ordered.paused,
+        "no longer paused, but completed or failed; `everwatch restart` runs it": ordered.ended,
+        "stopped": ordered.stopped,
+    }
+    if not any(rest.values()):
+        if not acted:
+            return f"nothing to {verb}: {who} needed no change"
+        return f"{done} {acted:,} of {who}; the others needed no change"
+    if total == 1:
+        return f"{who} is {max(rest, key=rest.__getitem__)}"
+    parts = (f"{number:,} {what}" for what, number in rest.items() if number)
+    return "; ".join([f"{done} {acted:,} of {who}", *parts])
 
 
 stop = _order_command("stop", "stopped", "Stop observers for good, and free their names.")

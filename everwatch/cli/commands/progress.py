@@ -43,7 +43,7 @@ async def observers(
             *names,
             timeout=_limit(timeout),
             steady=STEADY if starting and names else 0.0,
-            watch=lambda now: show(sum(now.statuses.values()) - now.statuses.get("retrying", 0)),
+            watch=lambda now: show(sum(now.statuses.values()) - now.failing),
         )
 
 

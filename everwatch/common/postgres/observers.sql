@@ -21,7 +21,8 @@ WITH changed AS (
         attempt = u.attempt, due_at = to_timestamp(u.due_at), burials = u.burials,
         isolated = u.isolated, rerun = u.rerun, ending = u.ending, ending_reason = u.ending_reason,
         failing = u.failing, grave = CASE WHEN u.status = 'deleted' THEN o.id ELSE o.grave END,
-        changed_at = CASE WHEN u.status = o.status THEN o.changed_at ELSE now() END
+        changed_at = CASE WHEN (u.status, u.failing) = (o.status, o.failing) THEN o.changed_at
+                          ELSE now() END
     FROM unnest(
         $1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bool[],
         $8::bigint[], $9::text[], $10::bigint[], $11::int[], $12::bigint[], $13::int[],
@@ -105,7 +106,7 @@ SELECT {claimed} FROM changed
 
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
-coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing' AND NOT failing,
+coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing', failing,
 trace, isolated, stateful, state_version, coalesce(head, twin) IS NOT NULL
 
 -- name: inspect

@@ -37,15 +37,20 @@ async def of(source: Connection | Database, service: int, code: str) -> Mapping[
     return _known[code]
 
 
+def sole_digests(offered: Iterable[Mapping[str, Offer]]) -> list[str]:
+    """Of the kinds that all these services have alike, if they have them."""
+    digests: dict[str, set[str]] = {}
+    for kinds in offered:
+        for kind, offer in kinds.items():
+            digests.setdefault(kind, set()).add(offer.digest)
+    return [min(each) for each in digests.values() if len(each) == 1]
+
+
 async def needs(
     source: Connection | Database, ids: Sequence[int], members: Iterable[Member]
 ) -> dict[int, Need]:
     """Enough about these observers to judge them for these members."""
-    digests: dict[str, set[str]] = {}
-    for member in members:
-        for kind, offer in member.kinds.items():
-            digests.setdefault(kind, set()).add(offer.digest)
-    sole = [min(each) for each in digests.values() if len(each) == 1]
+    sole = sole_digests(member.kinds for member in members)
     found: dict[int, Need] = {}
     for chunk in chunks(ids, 2500):
         found |= {id: Need(*rest) for id, *rest in await source.fetch(SQL["needs"], chunk, sole)}

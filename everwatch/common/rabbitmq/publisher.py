@@ -110,6 +110,18 @@ class Publisher:
         connected = self._open is not None and not self._open.connection.lost
         return connected and delay < self._term
 
+    @property
+    def blocked(self) -> bool:
+        now = self._open
+        return now is not None and not now.connection.lost and now.connection.driver.blocked
+
+    async def probe(self) -> None:
+        """Publish to no queue: the broker tells only those that publish of an alarm."""
+        if (now := self._open) is not None and self.healthy and not self.blocked:
+            with suppress(Unavailable):
+                async with now.connection.guard():
+                    await now.connection.driver.write(frames(now.plain, "", "", b"probe"))
+
     def dispatch(self, dispatch: Dispatch) -> None:
         if self.healthy and (
             dispatch.tickets or dispatch.ends or dispatch.wakes or dispatch.renew or dispatch.ask

@@ -24,7 +24,8 @@ TRYING = set(ACTIVE) - {"inactive"}
 EVENTS = (
     "created", "started", "moved", "running", "throttled", "unthrottled", "error", "stalled",
     "crashed", "released", "lost", "stop", "pause", "resume", "restart", "update", "paused",
-    "deleted", "failed", "completed", "waiting", "inactive",
+    "deleted", "failed", "completed", "waiting", "inactive", "failing", "recovered", "connecting",
+    "connected",
 )  # fmt: skip
 
 
@@ -79,6 +80,12 @@ class Scrape:
             for row in active:
                 sums[row["pool"]] += row[column] or 0
             yield gauge(name, about, "pool", sums.items())
+        for field, about in (
+            ("failing", "Observers that have not worked since a failure, or their own report."),
+            ("in_doubt", "Observers whose service may be dead."),
+        ):
+            values = [(pool.name, getattr(pool, field)) for pool in self.overview.pools]
+            yield gauge(f"observers_{field}", about, "pool", values)
 
     def _pools(self) -> Iterator[Metric]:
         for field, about in (
@@ -86,7 +93,7 @@ class Scrape:
             ("capacity", "Slots for observers."),
             ("running", "Slots in use."),
             ("waiting", "Observers that wait for a slot."),
-            ("survives_loss", "1 if there is room to lose the largest service."),
+            ("survives_loss", "1 if it could lose any one service now."),
         ):
             samples = [(pool.name, getattr(pool, field)) for pool in self.overview.pools]
             yield gauge(f"pool_{field}", about, "pool", samples)
@@ -110,6 +117,9 @@ class Scrape:
             for witness in ("postgres", "broker")
         ]
         yield gauge("service_witness", "1 if the witness holds.", "pool name witness", witnesses)
+        now = {trouble.state for trouble in self.overview.troubles}
+        states = [(state, state in now) for state in ("away", "alarm")]
+        yield gauge("broker_trouble", "1 while this manager finds RabbitMQ so.", "state", states)
 
     def _events(self) -> Iterator[Metric]:
         yield counter("history_events", "Transitions.", "event", EVENTS, self.totals)

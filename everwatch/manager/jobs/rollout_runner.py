@@ -22,7 +22,7 @@ from everwatch.common.util.logs import Outage
 from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
 from everwatch.manager.core import Manager
-from everwatch.manager.planning.drafts import Draft
+from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, Step, Stored
 from everwatch.manager.problems import some
 from everwatch.manager.store import budgets, lookup
@@ -116,9 +116,13 @@ class _Move:
     async def forward(self, waited: float) -> bool:
         await self._db.execute(SQL["relapsed"], self._id)
         arguments = self._id, self._terms.healthy_for, FAILED_ATTEMPTS
-        if worst := await self._db.fetchrow(SQL["worst"], *arguments):
+        if unwell := await self._db.fetch(SQL["worst"], *arguments):
+            worst = unwell[0]
             if why := failure(worst, worst["late"], waited, self._terms):
                 await self._db.execute(SQL["set"], self._id, "compensating", why, 0)
+                alike = (each for each in unwell if each["broken"] == worst["broken"])
+                at_fault = [{"id": each["id"], "name": each["name"]} for each in alike]
+                await self._db.execute(SQL["at_fault"], self._id, dump(at_fault))
                 return True
             reason = f"waiting for {worst['late']:,} to be healthy, such as {worst['name']}"
             await self._db.execute(SQL["set"], self._id, "running", reason, waited)

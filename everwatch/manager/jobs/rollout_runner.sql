@@ -14,6 +14,9 @@ RETURNING status, options, waited
 -- name: set
 UPDATE everwatch.rollouts SET status = $2, reason = $3, waited = $4 WHERE id = $1
 
+-- name: at_fault
+UPDATE everwatch.rollouts SET at_fault = $2 WHERE id = $1
+
 -- name: rolled_back
 UPDATE everwatch.rollouts SET status = 'rolled_back' WHERE id = $1
 
@@ -26,12 +29,15 @@ UPDATE everwatch.rollout_steps SET state = 'applied'
 WHERE rollout = $1 AND state = 'healthy' AND observer = ANY (ARRAY(
     SELECT coalesce(head, CASE WHEN standby THEN twin ELSE id END)
     FROM everwatch.observers WHERE (status = 'failed' OR attempt > 0) AND grave = 0
+    UNION ALL
+    SELECT coalesce(head, CASE WHEN standby THEN twin ELSE id END)
+    FROM everwatch.observers WHERE failing
 ))
 
 -- name: worst
--- Of the batch's observers that are not healthy yet, the one that is furthest from it. Services
+-- Of the batch's observers that are not healthy yet, the few that are furthest from it. Services
 -- write `attempt` and `due_at` themselves, so those are true even while reports lag.
-SELECT o.name, o.status, o.reason, count(*) OVER () AS late,
+SELECT o.id, o.name, o.status, o.reason, count(*) OVER () AS late,
        s.action <> 'prune' AND NOT o.ordered AND (o.status = 'failed' OR o.attempt >= $3) AS broken
 FROM everwatch.rollout_steps s,
 LATERAL (SELECT id, twin, generation FROM everwatch.observers WHERE id = s.observer OFFSET 0) own,
@@ -45,13 +51,13 @@ WHERE s.rollout = $1 AND s.state = 'applied' AND s.action <> 'relabel'
   AND own.generation = s.generation AND o.status NOT IN ('paused', 'completed', 'deleted')
   AND (o.status <> 'inactive' OR o.ordered)
   AND NOT (
-      o.status = 'processing' AND NOT (o.ordered OR o.owed)
+      o.status = 'processing' AND NOT (o.ordered OR o.owed OR o.failing)
       AND greatest(o.changed_at, o.claimed_at, o.due_at) <= now() - make_interval(secs => $2)
       AND o.owner = ANY (ARRAY(
           SELECT id FROM everwatch.services WHERE live_name IS NOT NULL AND lease_until > now()
       ))
   )
-ORDER BY broken DESC, o.attempt DESC, s.n LIMIT 1
+ORDER BY broken DESC, o.attempt DESC, o.failing DESC, s.n LIMIT 20
 
 -- name: passed
 UPDATE everwatch.rollout_steps SET state = 'healthy' WHERE rollout = $1 AND state = 'applied'

@@ -11,7 +11,7 @@ from everwatch.common.postgres.database import LONG, Connection, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.core import Manager
-from everwatch.manager.operations import judging, names, views
+from everwatch.manager.operations import judging, names, revisions, views
 from everwatch.manager.operations.validation import Validation
 from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning import drafts
@@ -119,6 +119,7 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
     await _finish(manager, validated, rates)
     if body.dry_run:
         async with manager.reads.connection(LONG) as connection:
+            await revisions.check(connection, body.expect, manager.settings)
             plan = await _plan(connection, manager.catalog, validated, body, selector)
             replaced = await budgets.replaced(connection, rates)
         changes = [
@@ -129,6 +130,7 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
     rollout = None
     async with manager.ordering() as writes:
         connection, writes.checked = writes.connection, validated.checked
+        await revisions.check(connection, body.expect, manager.settings)
         plan = await _plan(connection, manager.catalog, validated, body, selector)
         replaced = await budgets.replaced(connection, rates)
         await budgets.store(connection, {name: rates[name] for name in replaced})
@@ -203,6 +205,11 @@ def _applied(plan: Plan, replaced: dict[str, str | None]) -> dict[str, Any]:
         "relabelled": plan.names("relabel"),
         "pruned": plan.names("prune"),
         "unchanged": plan.unchanged,
+        "paused": [
+            s.entry.name
+            for s in plan.steps
+            if s.action == "update" and s.before and s.before.paused
+        ],
         "budgets": list(replaced),
         "changes": [],
         "rollout": None,

@@ -17,7 +17,9 @@ class Part(NamedTuple):
     @property
     def told(self) -> Told:
         view = self.view
-        return Told(view.name, view.status, view.reason, view.service, self.row["lapsed"])
+        return Told(
+            view.name, view.status, view.reason, view.service, view.failing or view.in_doubt
+        )
 
 
 class Families:
@@ -43,6 +45,8 @@ class Families:
         view.status, view.reason = told.status, told.reason
         view.services = sorted({part.view.service for part in parts} - {None})
         view.service = told.service
+        view.failing = any(part.view.failing for part in parts)
+        view.in_doubt = any(part.view.in_doubt for part in parts)
         view.last_data_at = max(filter(None, (p.view.last_data_at for p in parts)), default=None)
         view.changed_at = max(part.view.changed_at for part in (own, *parts))
 

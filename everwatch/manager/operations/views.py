@@ -53,7 +53,7 @@ def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
     """A new observer that has nothing to wait for, without reading it back."""
     known = {"id": made.id, "name": draft.name, "kind": draft.kind, "pool": draft.pool}
     known |= {"status": "created", "reason": lifecycle.WAITING, "epoch": made.epoch, "attempt": 0}
-    known |= {"created_at": made.at, "changed_at": made.at}
+    known |= {"created_at": made.at, "changed_at": made.at, "failing": False, "in_doubt": False}
     spec = masked_spec(draft.spec, catalog.secret_schemas(draft.kind))
     return _view(map(known.get, _SHOWN), draft.labels, spec)
 
@@ -91,7 +91,7 @@ class _Reasons:
     def _own_view(self, row: Any) -> Any:
         spec = masked_spec(row["spec"], self._catalog.secret_schemas(row["kind"]))
         view = _view(row[: len(_SHOWN)], row["labels"], spec)
-        if row["lapsed"]:
+        if view.in_doubt:
             view.reason = (
                 f"service {view.service} has stopped renewing its lease; was: {view.reason}"
             )

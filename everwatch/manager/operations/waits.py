@@ -21,7 +21,7 @@ class Waits:
     @classmethod
     async def load(cls, manager: Manager, ids: Sequence[int]) -> Self:
         """The catalog must be fresh."""
-        services = await manager.services() if ids else []
+        services = await fleet.services(manager.reads) if ids else []
         return cls(manager, services, await offers.needs(manager.reads, ids, ()))
 
     def why(self, id: int, pool: str) -> str | None:
@@ -37,4 +37,4 @@ class Waits:
 
     def _why_among(self, pool: str, kind: str, unfit: frozenset[int]) -> str | None:
         able = [service for service in self._services if service.id not in unfit]
-        return fleet.why_waiting(able, pool, kind, broker=self._manager.publisher.healthy)
+        return fleet.why_waiting(able, pool, kind, broker=not self._manager.broker.troubles())

@@ -1,34 +1,76 @@
 """The services and pools, as users see them."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 import msgspec
-from sqlalchemy import any_, func, select
+from sqlalchemy import (
+    BigInteger,
+    all_,
+    any_,
+    cast,
+    column,
+    func,
+    literal_column,
+    select,
+    table,
+    union_all,
+)
 
-from everwatch.common.api import Activity, Kind, Overview, PoolSummary, Service
+from everwatch.common.api import Activity, Incident, Kind, Overview, PoolSummary, Service, Trouble
 from everwatch.common.fleet import outbox
 from everwatch.common.model.lifecycle import Status
 from everwatch.common.postgres import tables as t
-from everwatch.common.postgres.database import Database, statements
-from everwatch.manager.store.queries import Query, among, count
+from everwatch.common.postgres.database import LEASES, Database, statements
+from everwatch.manager.store.queries import Condition, Query, among, count
 
 SQL = statements(__file__)
 
-LIVE = ("alive", "draining", "drained")
+LIVE = ("alive", "draining", "drained", "in_doubt")
+INCIDENTS, INCIDENTS_WITHIN = 20, timedelta(days=1)
 _REASONS = {
     "alive": "",
     "draining": "its observers are moving to other services",
     "drained": "it runs nothing, and can be stopped",
+    "in_doubt": "it may be dead or cut off; its observers move once that is certain",
     "dead": "it stopped answering, and its observers were freed",
     "stopped": "it shut down",
 }
 
 s, o, k = t.services.c, t.observers.c, t.kinds.c
 IS_LIVE = s.live_name.is_not(None)
+_locks = table("pg_locks", *map(column, ("objid", "classid", "locktype", "database"))).c
+_ours = literal_column(
+    "(SELECT oid FROM pg_database WHERE datname = current_database())", BigInteger
+)
+_holders = select(cast(_locks.objid, BigInteger)).where(
+    _locks.locktype == "advisory", _locks.classid == LEASES, _locks.database == _ours
+)
+# Behind a pooler it holds no lock. Otherwise a killed service's goes long before its lease.
+_leased = (s.lease_until > func.now()) & (s.locked_in.is_(None) | s.id.in_(_holders))
+_proved = (s.proved_at + (s.lease_until - s.renewed_at) > func.now()).is_(True)
+_vouched = select(s.id).where(IS_LIVE, _leased | _proved).scalar_subquery()
+
+
+def in_doubt(owner: Any) -> Condition:
+    """Neither server has lately vouched for this service of an observer."""
+    return owner.is_not(None) & (owner != all_(func.array(_vouched)))  # type: ignore[no-any-return]
+
+
+def _of_any_row(condition: Callable[[Any], Condition]) -> Condition:
+    """It holds of this row, of its twin, or of a row of this group."""
+    rows = t.observers.alias().c
+    ids = (select(each).where(condition(rows)) for each in (rows.id, rows.head, rows.twin))
+    return o.id.in_(union_all(*ids))
+
+
+FAILING = _of_any_row(lambda row: row.failing)
+_doubted = select(s.id).where(IS_LIVE, ~(_leased | _proved)).scalar_subquery()
+IN_DOUBT = _of_any_row(lambda row: row.owner == any_(func.array(_doubted)))
+_entries = select(o.pool, count).where(o.head.is_(None), ~o.standby, o.grave < 1).group_by(o.pool)
+_ENTRIES = Query(_entries, failing=FAILING, in_doubt=IN_DOUBT)
 _an_hour_ago = func.now() - timedelta(hours=1)
 _later = t.services.alias().c
 _newest = s.id.in_(select(func.max(_later.id)).group_by(_later.name))
@@ -37,15 +79,19 @@ _SERVICES = Query(
         *(column for column in s if column.name in Service.model_fields),
         *s["draining", "note"],
         s.witness.is_not(None).label("on_broker"),
-        (s.lease_until > func.now()).label("leased"),
+        _leased.label("leased"),
+        _proved.label("proved"),
         select(count).where(o.owner == s.id).label("running"),
     ).order_by(s.name, s.id),
     recent=IS_LIVE | (_newest & (s.ended_at > _an_hour_ago)),
 )
-_copies = select(o.pool, count.label("copies"), func.min(o.max_per_service).label("most"))
-_limited = _copies.where(o.head.is_not(None), o.owner.is_not(None), o.max_per_service.is_not(None))
-# Of each group with a `max_per_service`: how many of its copies run, and that limit.
-_LIMITED = Query(_limited.group_by(o.head, o.pool))
+_back = select(func.min(_later.started_at)).where(_later.name == s.name, _later.id > s.id)
+_DEATHS = Query(
+    select(s.name, s.host, s.ended_at, _back.scalar_subquery())
+    .where(s.status == "dead", s.ended_at > func.now() - INCIDENTS_WITHIN)
+    .order_by(s.ended_at.desc())
+    .limit(INCIDENTS)
+)
 _offered = select(count).where(IS_LIVE, s.pool == k.pool, k.name == any_(s.kinds))
 _KINDS = Query(select(k.info, k.pool, _offered.scalar_subquery()).order_by(k.name, k.pool))
 _unowned = count - func.count(o.owner)
@@ -68,9 +114,14 @@ def _service(row: Any) -> Service:
     if status == "alive":
         if row["draining"]:
             status = "draining" if row["running"] else "drained"
-        witnesses = ["postgres"] * row["leased"] + ["broker"] * row["on_broker"]
-        reason = row["note"] if row["leased"] else "its lease has lapsed; it may be cut off or dead"
-        if not reason and not row["on_broker"]:
+        on_broker = row["on_broker"] if row["leased"] else row["proved"]
+        witnesses = ["postgres"] * row["leased"] + ["broker"] * on_broker
+        reason = row["note"]
+        if not witnesses:
+            status, reason = "in_doubt", ""
+        elif not row["leased"]:
+            reason = "its lease has lapsed: it has lost Postgres, but lives"
+        elif not reason and not on_broker:
             reason = "it has lost RabbitMQ, and takes no work until that is back"
     derived = {"status": status, "reason": reason or _REASONS[status], "witnesses": witnesses}
     return Service.model_validate(dict(row) | derived | {"covered": True})
@@ -81,26 +132,8 @@ def _free(service: Service) -> int:
 
 
 async def services(database: Database, *, all: bool = False) -> list[Service]:
-    found = [_service(row) for row in await _SERVICES.fetch(database, recent=not all)]
-    free: Counter[str] = Counter()
-    for service in found:
-        free[service.pool] += _free(service)
-    # By pool: how many services take work, and how many its groups need.
-    alive = Counter(service.pool for service in found if service.status == "alive")
-    needed: Counter[str] = Counter()
-    for pool, copies, most in await _LIMITED.fetch(database):
-        needed[pool] = max(needed[pool], math.ceil(copies / most))
-    for service in found:
-        others = alive[service.pool] - (service.status == "alive")
-        too_few = service.running > 0 and others < needed[service.pool]
-        service.covered = service.running <= free[service.pool] - _free(service) and not too_few
-        if service.status == "draining" and too_few:
-            service.reason = (
-                "max_per_service leaves some of its observers nowhere to go; add a service"
-            )
-        if service.status == "draining" and not free[service.pool]:
-            service.reason = "its observers have nowhere to go; add a service to its pool"
-    return found
+    """Without their cover, which is costly: see `Manager.services`."""
+    return [_service(row) for row in await _SERVICES.fetch(database, recent=not all)]
 
 
 def why_waiting(services: Sequence[Service], pool: str, kind: str, *, broker: bool) -> str | None:
@@ -112,6 +145,8 @@ def why_waiting(services: Sequence[Service], pool: str, kind: str, *, broker: bo
         return f"pool {pool} has no live service; start one"
     if not any(kind in s.kinds for s in members):
         return f"no live service of pool {pool} has kind {kind}; start one that imports it"
+    if not able and any(s.status == "in_doubt" and kind in s.kinds for s in members):
+        return f"the services of pool {pool} with kind {kind} may be dead; start another"
     if not able:
         return f"every service of pool {pool} with kind {kind} is draining; start another"
     if not roomy:
@@ -131,8 +166,25 @@ async def kinds(database: Database) -> list[Kind]:
     ]
 
 
-async def overview(database: Database) -> Overview:
-    live = [service for service in await services(database) if service.status in LIVE]
+async def _incidents(database: Database, others: Sequence[Incident]) -> list[Incident]:
+    found = [each for each in others if each.at > datetime.now(UTC) - INCIDENTS_WITHIN]
+    for name, host, at, back in await _DEATHS.fetch(database):
+        detail = f"service {name} on {host} died"
+        found.append(
+            Incident(what="service_died", detail=detail, service=name, at=at, ended_at=back)
+        )
+    return sorted(found, key=lambda each: each.at, reverse=True)[:INCIDENTS]
+
+
+async def overview(
+    database: Database,
+    known: Sequence[Service],
+    troubles: list[Trouble],
+    incidents: Sequence[Incident],
+) -> Overview:
+    live = [service for service in known if service.status in LIVE]
+    failing = Counter(dict(map(tuple, await _ENTRIES.fetch(database, failing=True))))
+    doubted = Counter(dict(map(tuple, await _ENTRIES.fetch(database, in_doubt=True))))
     statuses = dict.fromkeys(get_args(Status), 0)
     waiting: Counter[str] = Counter()
     for pool, status, number, unowned in await _STATUSES.fetch(database):
@@ -143,9 +195,14 @@ async def overview(database: Database) -> Overview:
     for minute, event, number in await _ACTIVITY.fetch(database):
         minutes.setdefault(minute, {})[event] = number
     return Overview(
+        now=datetime.now(UTC),
+        troubles=troubles,
+        incidents=await _incidents(database, incidents),
         statuses=statuses,
+        failing=failing.total(),
+        in_doubt=doubted.total(),
         pools=[
-            _pool(name, [service for service in live if service.pool == name], waiting[name])
+            _pool(name, live, waiting=waiting[name], failing=failing[name], in_doubt=doubted[name])
             for name in sorted({*waiting, *(service.pool for service in live)})
         ],
         activity=[Activity(minute=minute, counts=counts) for minute, counts in minutes.items()],
@@ -153,12 +210,24 @@ async def overview(database: Database) -> Overview:
     )
 
 
-def _pool(name: str, members: Sequence[Service], waiting: int) -> PoolSummary:
+def _uncovered(members: Sequence[Service]) -> str | None:
+    for service in sorted(members, key=lambda each: (each.status != "in_doubt", -each.stranded)):
+        if service.status == "in_doubt":
+            return f"service {service.name} may be dead already"
+        if service.uncovered:
+            return f"if it lost service {service.name}: {service.uncovered}"
+    return None if members else "it has no live service"
+
+
+def _pool(name: str, live: Sequence[Service], **counts: int) -> PoolSummary:
+    members = [service for service in live if service.pool == name]
+    uncovered = _uncovered(members)
     return PoolSummary(
         name=name,
-        services=len(members),
+        services=sum(service.status != "in_doubt" for service in members),
         capacity=sum(service.capacity for service in members if service.status == "alive"),
         running=sum(service.running for service in members),
-        waiting=waiting,
-        survives_loss=bool(members) and all(service.covered for service in members),
+        survives_loss=uncovered is None,
+        uncovered=uncovered,
+        **counts,
     )

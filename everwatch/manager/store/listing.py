@@ -7,7 +7,6 @@ from sqlalchemy import (
     BigInteger,
     Select,
     Text,
-    all_,
     bindparam,
     case,
     func,
@@ -17,8 +16,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import distinct_on
 
-from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers, services
-from everwatch.manager.store.fleet import IS_LIVE
+from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers
+from everwatch.manager.store.fleet import FAILING, IN_DOUBT, in_doubt
 from everwatch.manager.store.lookup import ITEMS, OWN, SELECTED
 from everwatch.manager.store.queries import Condition, Pages, Query, among, count, given
 
@@ -41,12 +40,12 @@ def _in_any(name: str) -> Condition:
 SHOWN = (
     *o["id", "name", "kind", "pool", "status", "reason", "service", "epoch", "attempt"],
     *o["created_at", "changed_at", "due_at", "per_observer", "max_per_service"],
+    o.failing,
+    in_doubt(o.owner).label("in_doubt"),
     select(beats.c.at).where(beats.c.observer == o.id).label("last_data_at"),
 )
-_leased = select(services.c.id).where(IS_LIVE, services.c.lease_until >= func.now())
-_lapsed = o.owner.is_not(None) & (o.owner != all_(func.array(_leased.scalar_subquery())))
 _more = (
-    *(_lapsed.label("lapsed"), o.standby.label("second")),
+    o.standby.label("second"),
     (o.ticket.is_(None) & o.target.is_(None) & o.follows.is_(None)).label("unplaced"),
     *o["grave", "head", "twin", "size", "wanted"],
 )
@@ -59,10 +58,9 @@ KIN = Query(
 )
 
 BY_IDS = Query(_rows.where(among(o.id, "ids")).order_by(o.name))
-LIST = Pages(
-    _rows.where(SELECTED, ~o.standby),
-    o.name,
-    o.grave,
+_filters = dict(  # noqa: C408
+    failing=FAILING,
+    in_doubt=IN_DOUBT,
     # Before the first ANALYZE, Postgres would guess that `grave = 0` is rare, and sort the table.
     undeleted=o.grave < 1,
     entries=o.head.is_(None),
@@ -76,12 +74,15 @@ LIST = Pages(
     q=func.strpos(func.lower(o.name.collate("default")), func.lower(bindparam("q", type_=Text)))
     > 0,
 )
+LIST = Pages(_rows.where(SELECTED, ~o.standby), o.name, o.grave, **_filters)  # type: ignore[arg-type]
+TOTAL = Query(select(count).where(SELECTED, ~o.standby), **_filters)
+MATCHING = Query(select(o.id, o.name).where(SELECTED, ~o.standby).order_by(o.name), **_filters)
 
 _events = select(count).where(inbox.c.observer == o.id)
 _missed = select(backlogs.c.missed).where(backlogs.c.observer == o.id).scalar_subquery()
 DETAIL = Query(
     select(
-        *o["error", "state_version", "back_to"],
+        *o["error", "error_at", "state_version", "back_to"],
         _events.where(inbox.c.state == "pending").label("backlog"),
         _events.where(inbox.c.state == "parked").label("parked"),
         func.coalesce(_missed, 0).label("missed"),
@@ -96,16 +97,16 @@ _drafts = select(
 EXPORT = Query(_drafts.where(o.grave == 0, o.wanted != "stop", OWN, SELECTED).order_by(o.name))
 
 
-def _progress(chosen: Select[int, str, bool]) -> Query:
-    id, status, pending = chosen.subquery().c
+def _progress(chosen: Select[int, str, bool, bool]) -> Query:
+    id, *key = chosen.subquery().c
     ids = func.array_agg(id, type_=ARRAY(BigInteger))[1:3].label("ids")
-    return Query(select(status, pending, count.label("count"), ids).group_by(status, pending))
+    return Query(select(*key, count.label("count"), ids).group_by(*key))
 
 
 def _pending(row: Any) -> Condition:
     unheard = row.owner.is_not(None) & (row.dealt != row.heard)
     waits = row.status.in_(["created", "on_deleting"])
-    return or_(row.ordered, row.target.is_not(None), row.owed, unheard, waits)
+    return or_(row.ordered, row.target.is_not(None), row.owed, unheard, waits, in_doubt(row.owner))
 
 
 # Of several copies, the one that is furthest from running well counts.
@@ -118,8 +119,12 @@ _orders = select(
     case((_several, select(k.id).where(_akin, _pending(k)).exists()), else_=_pending(o)).label(
         "pending"
     ),
+    case((_several, select(k.id).where(_akin, k.failing).exists()), else_=o.failing).label(
+        "failing"
+    ),
 )
 # The last holder of each name, once no earlier one is still stopping.
 _last = _orders.ext(distinct_on(o.name)).order_by(o.name, (o.grave < 0).desc(), o.id.desc())
 PROGRESS_OF_NAMED = _progress(_last.where(among(o.name, "names")))
+PROGRESS_OF_IDS = _progress(_orders.where(among(o.id, "ids")))
 PROGRESS_OF_SELECTED = _progress(_orders.where(o.grave < 1, OWN, SELECTED))

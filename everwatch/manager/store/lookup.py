@@ -1,6 +1,9 @@
 """Finds observers by name, id or selector, in chunks."""
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import starmap
+from typing import NamedTuple
 
 from sqlalchemy import case, func, select
 
@@ -39,6 +42,10 @@ _stored = select(*(_derived[n] if n in _derived else o[n] for n in Stored.__stru
 _STORED = Query(_stored.where(_named, o.grave < 1).order_by(o.grave))
 _HOLDERS = Query(select(o.name, o.id, o.grave > 0).where(_named).order_by(o.grave == 0, o.grave))
 _chosen = select(o.name, o.id, _derived["stopping"]).where(o.grave == 0, OWN, SELECTED)
+_at_rest = _derived["stopping"], _derived["paused"], o.ending.is_not(None) | _ended
+_BY_IDS = Query(select(o.id, o.name, *_at_rest).where(among(o.id, "ids")).order_by(o.name))
+# No name begins so.
+_ID = re.compile("@([0-9]{1,18})")
 _SELECTED = Query(_chosen.order_by(o.name))
 
 
@@ -63,7 +70,28 @@ async def holders(connection: Connection, names: Sequence[str]) -> dict[str, tup
     return found
 
 
+class Brief(NamedTuple):
+    id: int
+    name: str
+    stopping: bool
+    paused: bool
+    ended: bool
+
+
+async def by_ids(connection: Connection, ids: Sequence[int]) -> list[Brief]:
+    """Deleted ones too."""
+    found: list[Brief] = []
+    for chunk in chunks(ids, CHUNK):
+        found += starmap(Brief, await _BY_IDS.fetch(connection, ids=chunk))
+    if lacking := set(ids).difference(each.id for each in found):
+        raise Refusal(404, f"no observer has the id {min(lacking)}; see `everwatch list --all`")
+    return found
+
+
 async def one(connection: Connection, name: str) -> int:
+    """The last holder of a name, or the very observer that `@ID` stands for."""
+    if match := _ID.fullmatch(name):
+        return (await by_ids(connection, [int(match[1])]))[0].id
     if found := await holders(connection, [name]):
         return found[name][0]
     raise unknown([name])
@@ -80,11 +108,18 @@ async def no_group(connection: Connection, name: str) -> int:
 
 async def check_stoppable(connection: Connection, found: Mapping[str, int]) -> None:
     """A part of an entry goes only with its items, or with the entry."""
+    await check_whole(
+        connection, found, "stop", "pause it, remove its items, or stop the whole entry"
+    )
+
+
+async def check_whole(
+    connection: Connection, found: Mapping[str, int], verb: str, fix: str
+) -> None:
     if ids := [id for name, id in found.items() if group_of(name) or name.endswith(STANDBY)]:
         parts = [name for (name,) in await kin.PARTS.fetch(connection, ids=ids)]
         if parts:
-            fix = "pause it, remove its items, or stop the whole entry"
-            raise Refusal(409, f"cannot stop {some(parts)} alone: it is part of an entry; {fix}")
+            raise Refusal(409, f"cannot {verb} {some(parts)} alone: it is part of an entry; {fix}")
 
 
 async def selected(connection: Connection, selector: Selector) -> list[tuple[str, int, bool]]:

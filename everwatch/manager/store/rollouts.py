@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence, Set
+from datetime import timedelta
 
+import msgspec
+from asyncpg import Record
 from msgspec import Struct
-from sqlalchemy import any_, cast, func, select, true
+from sqlalchemy import any_, bindparam, case, cast, func, select, true
 from sqlalchemy.dialects.postgresql import JSONB
 
-from everwatch.common.api import RolloutOptions
+from everwatch.common.api import Rollout, RolloutOptions
 from everwatch.common.postgres import replan
 from everwatch.common.postgres import tables as t
 from everwatch.common.postgres.database import Connection, columns, statements
@@ -31,9 +34,19 @@ _counts = select(
     *(count.filter(s.state == state).label(state) for state in ("compensated", "skipped")),
 )
 _counted = _counts.where(s.rollout == r.id).lateral()
-_shown = select(*r["id", "status", "reason", "error", "created_at"], _counted)
-# Rows with the fields of `api.Rollout`.
-LIST = Pages(_shown.join_from(t.rollouts, _counted, true()), r.id, backwards=True, id=given(r.id))
+_ended_at = case((r.status.in_(["done", "rolled_back"]), r.looked_at)).label("ended_at")
+_shown = select(
+    *r["id", "status", "reason", "error", "created_at", "at_fault"], _ended_at, _counted
+).join_from(t.rollouts, _counted, true())
+LIST = Pages(_shown, r.id, backwards=True, id=given(r.id))
+_lately = select(r.id).where(func.coalesce(_ended_at, func.now()) > func.now() - timedelta(days=1))
+_latest = _ended_at.desc(), r.id.desc()
+# The open ones, and then those of the last day by their end.
+RECENT = Query(
+    _shown.where(
+        r.id.in_(_lately.order_by(*_latest).limit(bindparam("limit")).correlate(None))
+    ).order_by(*_latest)
+)
 
 _open = func.array(select(r.id).where(r.status.in_(["running", "compensating"])).scalar_subquery())
 _steps = select(s.rollout, s.n, s.name).where(
@@ -50,6 +63,10 @@ class Terms(Struct):
     healthy_for: float
     # The earlier and the new rate of each budget that the manifest changed.
     budgets: dict[str, tuple[str, str]]
+
+
+def view(row: Record) -> Rollout:
+    return Rollout.model_validate(dict(row) | {"at_fault": msgspec.json.decode(row["at_fault"])})
 
 
 def _json(draft: Draft | None) -> str | None:

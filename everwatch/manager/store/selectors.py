@@ -11,6 +11,9 @@ from everwatch.manager.problems import Refusal
 from everwatch.manager.store.queries import Condition
 
 _TERM = re.compile(r"!\s*(?P<lacks>\w[\w./-]*)|(?P<key>\w[\w./-]*)\s*(?:(?P<op>!=|==?)(?P<to>.*))?")
+# A value in double quotes is JSON text, and may hold commas.
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_TERMS = re.compile(rf",([^,=]*=+\s*{_QUOTED}\s*(?=,|\Z)|[^,]*)")
 
 
 class Selector(NamedTuple):
@@ -25,18 +28,28 @@ class Selector(NamedTuple):
 def parse(text: str | None) -> Selector:
     """None selects everything. An empty text is refused: it may be a script's unset variable."""
     selector = Selector([], [], [], [])
-    for n, term in enumerate([] if text is None else text.split(","), 1):
+    for n, term in enumerate([] if text is None else _TERMS.findall(f",{text}"), 1):
         match = _TERM.fullmatch(term.strip())
         if match is None:
             raise Refusal(422, f"selector: term {n} is none of key=value, key!=value, key and !key")
         if match["lacks"]:
             selector.absent.append(match["lacks"])
         elif match["op"]:
-            pair = msgspec.json.encode({match["key"]: match["to"].strip()}).decode()
+            pair = msgspec.json.encode({match["key"]: _value(match["to"].strip())}).decode()
             (selector.unequal if match["op"] == "!=" else selector.equal).append(pair)
         else:
             selector.present.append(match["key"])
     return selector
+
+
+def _value(text: str) -> str:
+    try:
+        value = msgspec.json.decode(text, type=str) if re.fullmatch(_QUOTED, text) else text
+    except msgspec.DecodeError as error:
+        raise Refusal(422, f"selector: a value in double quotes is JSON text: {error}") from None
+    if "\0" in value:
+        raise Refusal(422, "selector: a value cannot hold a NUL character")
+    return value
 
 
 def matching(labels: ColumnElement[Any]) -> Condition:

@@ -121,6 +121,8 @@ async def replay(manager: TheManager, name: str, body: Replay) -> Any:
     async with manager.writes.transaction() as connection:
         id = await lookup.no_group(connection, name)
         locked = await observers.lock_ids(connection, [id])
+        if any(row.wanted == "stop" for row in locked):
+            raise Refusal(409, f"{name!r} is stopped, so nothing would take the events")
         count = await deadlines.replay(connection, id, body.ids)
         # A running copy reads its state only as it starts.
         stale = [row for row in locked if count and row.owner is not None]
@@ -129,4 +131,5 @@ async def replay(manager: TheManager, name: str, body: Replay) -> Any:
         count += await connection.fetchval(contents.SQL["replay"], id, body.ids)
     dispatch.wakes = {row.owner: {id} for row in locked if row.owner is not None}
     manager.publisher.dispatch(dispatch)
-    return {"count": count}
+    idle = [row.status for row in locked if row.status in EDITABLE]
+    return {"count": count, "idle": idle[0] if idle else None}

@@ -40,6 +40,7 @@ class ExportQuery(Strict):
 class RolloutQuery(Strict):
     limit: int = Field(100, ge=1, le=1000)
     after: int = Field(MAX_ID, ge=0, le=MAX_ID)
+    recent: bool = False
 
 
 @routes.post("/v1/apply", response_model=Applied)
@@ -75,14 +76,17 @@ async def list_budgets(manager: TheManager) -> dict[str, Any]:
 
 @routes.get("/v1/rollouts", response_model=Page[Rollout])
 async def list_rollouts(manager: TheManager, query: Annotated[RolloutQuery, Query()]) -> Any:
-    """Rollouts, newest first."""
-    found, next = await rollouts.LIST.page(manager.reads, query.limit, query.after)
-    return {"items": [Rollout(**row) for row in found], "next": next}
+    """Rollouts, newest first. With `recent`: the open ones, then the last day's by their end."""
+    if query.recent:
+        found, next = await rollouts.RECENT.fetch(manager.reads, limit=query.limit), None
+    else:
+        found, next = await rollouts.LIST.page(manager.reads, query.limit, query.after)
+    return {"items": [rollouts.view(row) for row in found], "next": next}
 
 
 @routes.get("/v1/rollouts/{id}", response_model=Rollout)
 async def show_rollout(manager: TheManager, id: Annotated[int, Path(ge=0, lt=10**18)]) -> Rollout:
     """One rollout."""
     for found in await rollouts.LIST.fetch(manager.reads, id=id, limit=1):
-        return Rollout(**found)
+        return rollouts.view(found)
     raise Refusal(404, f"there is no rollout {id}; see `everwatch rollouts`")

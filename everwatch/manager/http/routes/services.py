@@ -1,13 +1,23 @@
 """The fleet: its health, services and kinds, and moving work between services."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Annotated, Any
 
 from fastapi import Query
 from starlette.requests import Request
 
-from everwatch.common.api import Access, Kind, Overview, Page, Rebalance, Rebalanced, Service
+from everwatch.common.api import (
+    Access,
+    Kind,
+    Overview,
+    Page,
+    Rebalance,
+    Rebalanced,
+    Servers,
+    Service,
+)
 from everwatch.common.fleet import arranging, burial
 from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
@@ -17,6 +27,7 @@ from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import columns
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.loops import chunks
+from everwatch.manager import troubles
 from everwatch.manager.core import Manager
 from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal, shown
@@ -35,6 +46,14 @@ async def health(manager: TheManager) -> Any:
     if problem := await manager.health.problem():
         raise Refusal(503, problem)
     return {"status": "ok"}
+
+
+@routes.get("/v1/servers", response_model=Servers)
+async def servers(manager: TheManager) -> Servers:
+    """Which server is away or in alarm, and what is on hold. It answers without Postgres too."""
+    problem = await manager.health.problem()
+    found = [troubles.of_postgres(problem)] if problem else []
+    return Servers(now=datetime.now(UTC), troubles=found + manager.broker.troubles())
 
 
 @routes.get("/v1/services", response_model=Page[Service])
@@ -58,7 +77,7 @@ async def list_kinds(manager: TheManager) -> Any:
 
 @routes.get("/v1/overview", response_model=Overview)
 async def overview(manager: TheManager) -> Overview:
-    """Counts by status and pool, and the last hour's activity."""
+    """Counts by status and pool, troubles, incidents, and the last hour's activity."""
     return await manager.overview()
 
 

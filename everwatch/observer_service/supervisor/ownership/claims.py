@@ -95,6 +95,7 @@ class Ownership:
                 attempt,
                 wait,
                 told,
+                failing,
                 trace,
                 alone,
                 has_state,
@@ -104,7 +105,7 @@ class Ownership:
                 begin = Begin(
                     id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
                 )
-                begin.state_version = version
+                begin.state_version, begin.failing = version, failing
                 claims.won[id] = (begin, alone or self._isolated(kind, spec))
                 if has_state:
                     stateful.append(id)
