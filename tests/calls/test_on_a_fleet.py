@@ -11,6 +11,7 @@ import pytest
 import everwatch
 from everwatch.common.model import calls
 from everwatch.common.rabbitmq.call_line import key_of
+from everwatch.manager.switchboard import FRESH
 from tests.harness import eventually
 
 KINDS = ["tests.calls.kinds"]
@@ -90,6 +91,14 @@ async def test_replies_and_errors_by_client_command_and_http(fleet):
     await client.create("plain", "plain_desk")
     await client.wait("plain")
     assert await client.call("plain", "echo", 1) == 1
+    await client.create("pair", "desk", standby=True, allow_pending=True)
+    with pytest.raises(everwatch.CallError, match="`standby`: its two copies share no state"):
+        await client.call("pair", "echo")
+    await client.create("group", "desk", items=["a", "b"], per_observer=1)
+    with pytest.raises(everwatch.CallError, match=r"such as group\.1"):
+        await client.call("group", "echo")
+    await client.wait("group")
+    assert await client.call("group.2", "echo", 2) == 2
 
 
 async def test_nothing_is_begun_after_the_timeout_whatever_held_it_up(fleet):
@@ -133,15 +142,43 @@ async def test_a_repeated_message_is_carried_out_once(fleet):
 
 async def test_a_death_interrupts_promptly_and_the_next_copy_answers(fleet):
     _, service, notes = await open_desk(fleet)
+    client = fleet.client
+
+    async def interrupted_by(death):
+        epoch, before = await answered(client), notes()
+        slow = asyncio.create_task(client.call("desk", "slow", 200, timeout=200))
+        await eventually(lambda: notes() != before)
+        await death()
+        with pytest.raises(everwatch.Interrupted):
+            await asyncio.wait_for(slow, 30)
+        assert await answered(client) > epoch
+        assert notes() == [*before, "slow"]
+
+    async def kill_runners():
+        for runner in service.runners():
+            runner.kill()
+
+    await interrupted_by(kill_runners)
     await fleet.service("b", imports=KINDS)
-    first = await answered(fleet.client)
+    await interrupted_by(service.kill)
+
+
+async def test_calls_fail_at_once_without_the_broker_and_go_on_without_postgres(fleet):
+    fleet.settings["term"] = PATIENT
+    manager, _, notes = await open_desk(fleet, proxied=True)
     slow = asyncio.create_task(fleet.client.call("desk", "slow", 200, timeout=200))
     await eventually(notes)
-    await service.kill()
+    manager.broker.cut()
     with pytest.raises(everwatch.Interrupted):
-        await asyncio.wait_for(slow, 30)
-    assert await answered(fleet.client) > first
-    assert notes() == ["slow"]
+        await slow
+    with pytest.raises(everwatch.Busy, match="RabbitMQ"):
+        await fleet.client.call("desk", "work", "unsent")
+    manager.broker.heal()
+    await answered(fleet.client)
+    manager.database.cut()
+    await asyncio.sleep(2 * FRESH)
+    await fleet.client.call("desk", "work", "sent")
+    assert notes() == ["slow", "sent"]
 
 
 @pytest.mark.slow
