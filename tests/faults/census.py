@@ -6,7 +6,7 @@ from everwatch.cli.local.process import is_alive
 from tests.harness.journal import Journal
 
 
-def _exists(pid):
+def exists(pid):
     try:
         return is_alive(psutil.Process(pid))
     except psutil.NoSuchProcess:
@@ -44,7 +44,7 @@ class Census(Journal):
     def running(self, service=None):
         """By name, the newest open run. That of a frozen process counts."""
         self._read()
-        gone = [pid for pid in self._open if not _exists(pid)]
+        gone = [pid for pid in self._open if not exists(pid)]
         self._read()
         for pid in gone:
             del self._open[pid]

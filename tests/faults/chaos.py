@@ -19,7 +19,7 @@ from statistics import median
 import psutil
 import typer
 
-from tests.faults import support
+from tests.faults import pairs, support
 from tests.faults.census import Census
 from tests.faults.cluster_mayhem import ClusterMayhem
 from tests.faults.mayhem import BOTH, ELDER_MANAGER, ELDER_SERVICE, SERVICES, Mayhem
@@ -47,8 +47,11 @@ class Chaos:
         fleet.journal = self._census = Census(fleet.journal.path)
         # Any three services have room for everything.
         mayhem = ClusterMayhem if isinstance(fleet, ZonedFleet) else Mayhem
-        self._mayhem = mayhem(fleet, capacity=observers // 3 + 1)
+        self._mayhem = mayhem(fleet, capacity=observers // 3 + 1 + pairs.MOST)
         self._user = User(self._mayhem.managers, random.Random(f"user {seed}"), observers)
+        self._pairs = pairs.Pairs(
+            self._mayhem.managers, random.Random(f"pairs {seed}"), fleet.folder
+        )
         self.breaches = {kind: [] for kind in BREACHES}
         self.faults = Counter()
         self.samples = []
@@ -59,6 +62,7 @@ class Chaos:
         began = time.monotonic()
         await self._mayhem.start()
         await support.witnessed(self._fleet, SERVICES, PATIENCE)
+        await self._pairs.begin()
         await self._user.begin()
         await self._settle()
         while (left := faults - self.faults.total()) and not any(self.breaches.values()):
@@ -88,6 +92,7 @@ class Chaos:
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(inflict(f, self._rng.uniform(0, 1))) for f in faults]
+            tasks.append(group.create_task(self._pairs.act()))
             while not all(task.done() for task in tasks):
                 await self._user.act()
                 await asyncio.wait(tasks, timeout=0.3)
@@ -110,13 +115,16 @@ class Chaos:
         }
 
     async def _settle(self):
-        fleet, count = self._fleet, len(self._user.names("run"))
+        fleet, count = self._fleet, len(self._user.names("run")) + pairs.COPIES
 
         async def at_rest():
             assert not any(self._disobeyed().values())
             assert (await fleet.unacked(), await fleet.waiting()) == (count, 0)
             await support.witnessed(fleet, SERVICES, 5)
-            assert not await fleet.sql("SELECT name FROM observers WHERE ordered")
+            self._pairs.check()
+            assert not await fleet.sql(
+                "SELECT name FROM observers WHERE ordered OR turn_at IS NOT NULL"
+            )
             return not any(self._disobeyed().values())
 
         try:

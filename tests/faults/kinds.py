@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 from everwatch import Context, observer
 from tests.faults import daemon
@@ -63,3 +64,15 @@ async def spawner(ctx: Context, params: Ticker) -> None:
     child = await asyncio.create_subprocess_exec(sys.executable, "-IS", *arguments, env={})
     await child.wait()
     await asyncio.Event().wait()
+
+
+@observer()
+async def sharer(ctx: Context) -> None:
+    """Keeps its items in a file for as long as it runs. The journal allows a name only one run."""
+    file = Path(os.environ[journal.PATH_VARIABLE]).with_name(f"{os.urandom(8).hex()}.share")
+    me = {"pid": os.getpid(), "service": os.environ[journal.SERVICE_VARIABLE]}
+    try:
+        async for _ in ctx.item_changes():
+            file.write_text(json.dumps(me | {"items": sorted(ctx.items)}))
+    finally:
+        file.unlink(missing_ok=True)

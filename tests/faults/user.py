@@ -22,6 +22,18 @@ def entry(number):
     return {"name": f"o{number}", "kind": kind, "params": {"every": every}, **alone}
 
 
+async def accepted(managers, turn, call):
+    """Repeat a call until a manager accepts it, as a careful script would."""
+    patience = time.monotonic() + 120
+    while True:
+        try:
+            return await call(managers[(turn := turn + 1) % 2].client)
+        except (Refused, Unreachable) as error:
+            if getattr(error, "status", 503) != 503 or time.monotonic() > patience:
+                raise
+            await asyncio.sleep(0.2)
+
+
 class User:
     def __init__(self, managers, rng, count):
         self._managers, self._rng, self._count = managers, rng, count
@@ -59,21 +71,14 @@ class User:
             await self._give(verb, names)
 
     async def _give(self, verb, names):
-        """Repeat it until a manager accepts it, as a careful script would."""
-        sent, turn = time.monotonic(), self._rng.randrange(2)
-        while True:
+        def call(client):
             self.calls.update(names)
-            client = self._managers[(turn := turn + 1) % 2].client
-            try:
-                if verb == "create":
-                    await client.apply([self._entries[name] for name in names], allow_pending=True)
-                else:
-                    await client.order(verb, *names)
-                break
-            except (Refused, Unreachable) as error:
-                if getattr(error, "status", 503) != 503 or time.monotonic() > sent + 120:
-                    raise
-                await asyncio.sleep(0.2)
+            if verb == "create":
+                return client.apply([self._entries[name] for name in names], allow_pending=True)
+            return client.order(verb, *names)
+
+        sent = time.monotonic()
+        await accepted(self._managers, self._rng.randrange(2), call)
         self.accepted += 1
         self.wanted |= dict.fromkeys(names, verb if verb in ("stop", "pause") else "run")
         if verb == "restart":
