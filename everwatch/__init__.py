@@ -4,55 +4,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from everwatch.cli.client.client import Client, Refused, Unfinished, Unreachable
-    from everwatch.common.model.call_errors import (
-        Busy,
-        CallError,
-        CallTimeout,
-        HandlerError,
-        Interrupted,
-        Moving,
-        NotRunning,
-        Paused,
-        UnknownMethod,
-        UnknownObserver,
+    from everwatch.cli.client.client import (
+        Client as Client,
+        Refused as Refused,
+        Unfinished as Unfinished,
+        Unreachable as Unreachable,
     )
-    from everwatch.common.model.events import Event
-    from everwatch.common.model.numbers import exact
-    from everwatch.common.model.references import literal
-    from everwatch.common.util.errors import EverwatchError
-    from everwatch.observer_service.api.context import Context
-    from everwatch.observer_service.api.errors import Fatal, Fenced, RetryAfter
-    from everwatch.observer_service.api.kinds import observer, retry
-    from everwatch.observer_service.runtime.plain.context import PlainContext
-
-__all__ = [
-    "Busy",
-    "CallError",
-    "CallTimeout",
-    "Client",
-    "Context",
-    "Event",
-    "EverwatchError",
-    "Fatal",
-    "Fenced",
-    "HandlerError",
-    "Interrupted",
-    "Moving",
-    "NotRunning",
-    "Paused",
-    "PlainContext",
-    "Refused",
-    "RetryAfter",
-    "Unfinished",
-    "UnknownMethod",
-    "UnknownObserver",
-    "Unreachable",
-    "exact",
-    "literal",
-    "observer",
-    "retry",
-]
+    from everwatch.common.model.call_errors import (
+        Busy as Busy,
+        CallError as CallError,
+        CallTimeout as CallTimeout,
+        HandlerError as HandlerError,
+        Interrupted as Interrupted,
+        Moving as Moving,
+        NotRunning as NotRunning,
+        Paused as Paused,
+        UnknownMethod as UnknownMethod,
+        UnknownObserver as UnknownObserver,
+    )
+    from everwatch.common.model.events import Event as Event
+    from everwatch.common.model.numbers import exact as exact
+    from everwatch.common.model.references import literal as literal
+    from everwatch.common.util.errors import EverwatchError as EverwatchError
+    from everwatch.observer_service.api.context import Context as Context
+    from everwatch.observer_service.api.errors import (
+        Fatal as Fatal,
+        Fenced as Fenced,
+        RetryAfter as RetryAfter,
+    )
+    from everwatch.observer_service.api.kinds import observer as observer, retry as retry
+    from everwatch.observer_service.runtime.plain.context import PlainContext as PlainContext
 
 # Imported on first use: a runner needs no HTTP client, and the CLI no runner.
 _HOMES = {
@@ -72,6 +53,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = [name for names in _HOMES.values() for name in names]
 
     def __getattr__(name: str) -> Any:
         for home, names in _HOMES.items():

@@ -10,11 +10,11 @@ from everwatch.common.model import placement, topics
 from everwatch.common.model.offers import Need, Offer
 from everwatch.common.model.placement import Member
 from everwatch.common.model.spec import KindInfo
+from everwatch.observer_service.supervisor.budgets.rate_window import TRANSIT, Window
 from everwatch.observer_service.supervisor.ownership.start_queue import (
     MAX_PREFETCH,
     must_resubscribe,
 )
-from everwatch.observer_service.supervisor.requests.rate_window import TRANSIT, Window
 
 VALID_FOR = 0.1
 

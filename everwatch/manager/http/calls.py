@@ -56,9 +56,7 @@ class Route(APIRoute):
         @wraps(endpoint)
         async def encoded(**given: Any) -> Response:
             result = await endpoint(**given)
-            response = result if isinstance(result, Response) else reply(result)
-            response.background = None  # FastAPI reads it, and a `Tail` has none.
-            return response
+            return result if isinstance(result, Response) else reply(result)
 
         self.takes = get_type_hints(endpoint)
         super().__init__(path, encoded, **options)

@@ -57,6 +57,7 @@ class Tail(Response):
     _open: ClassVar[set[Connection]] = set()
 
     def __init__(self, manager: Manager, pattern: str) -> None:
+        super().__init__()
         self._manager, self._pattern = manager, pattern
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

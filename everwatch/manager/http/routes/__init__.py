@@ -12,18 +12,5 @@ from everwatch.manager.http.routes import (
     services,
 )
 
-ROUTES = [
-    route
-    for module in (
-        calling,
-        observers,
-        orders,
-        manifests,
-        contents,
-        items,
-        events,
-        services,
-        secrets,
-    )
-    for route in module.routes.routes
-]
+_MODULES = calling, observers, orders, manifests, contents, items, events, services, secrets
+ROUTES = [route for module in _MODULES for route in module.routes.routes]

@@ -11,10 +11,10 @@ from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.model.spreading import NOWHERE
 from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import statements
+from everwatch.observer_service.supervisor.budgets.permits import read_window
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 from everwatch.observer_service.supervisor.post import Post
-from everwatch.observer_service.supervisor.requests.permits import read_window
 from everwatch.observer_service.supervisor.runners.solos import Solos
 
 SQL = statements(__file__)

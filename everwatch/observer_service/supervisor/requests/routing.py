@@ -7,6 +7,7 @@ from functools import partial
 from everwatch.common.model.messages import Report
 from everwatch.common.util.loops import Batcher, persist, together
 from everwatch.observer_service.ipc import wire
+from everwatch.observer_service.supervisor.budgets.permits import Permits
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 from everwatch.observer_service.supervisor.post import Post
@@ -14,7 +15,6 @@ from everwatch.observer_service.supervisor.requests.calls import Calls
 from everwatch.observer_service.supervisor.requests.commits import Commits
 from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
 from everwatch.observer_service.supervisor.requests.partner_notes import PartnerNotes, gathered
-from everwatch.observer_service.supervisor.requests.permits import Permits
 from everwatch.observer_service.supervisor.requests.telemetry import Telemetry
 from everwatch.observer_service.supervisor.runners.handle import Handle
 

@@ -17,7 +17,7 @@ from everwatch.common.util.loops import persist
 from everwatch.common.util.units import parse_rate
 from everwatch.observer_service.ipc import kernel
 from everwatch.observer_service.ipc.wire import Acquire, Denied, Hold, Permit, Withdraw
-from everwatch.observer_service.supervisor.requests.rate_window import Window
+from everwatch.observer_service.supervisor.budgets.rate_window import Window
 from everwatch.observer_service.supervisor.runners.handle import Handle
 
 SQL = statements(__file__)

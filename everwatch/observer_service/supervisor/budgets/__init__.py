@@ -1,0 +1,1 @@
+"""Permits, drawn from the rate budgets that all services share."""
