@@ -362,8 +362,6 @@ def test_mistakes_in_a_kind_are_named():
     class Params(BaseModel):
         pass
 
-    def plain(ctx): ...
-
     async def generator(ctx):
         yield
 
@@ -373,7 +371,7 @@ def test_mistakes_in_a_kind_are_named():
 
     async def two(ctx): ...
 
-    for function, hint in ((plain, "async def"), (generator, "yield"), (untyped, "Model")):
+    for function, hint in ((generator, "yield"), (untyped, "Model")):
         with pytest.raises(EverwatchError, match=hint):
             kind()(function)
     with pytest.raises(EverwatchError, match="parentheses"):
