@@ -23,6 +23,7 @@ from everwatch.cli.commands import (
     secrets,
     servers,
 )
+from everwatch.cli.output import note
 from everwatch.common.util.errors import EverwatchError, Mismatch, first_of
 
 REFUSED, UNREACHABLE = 1, 3
@@ -126,7 +127,6 @@ def main() -> None:
 
 
 def _fail(code: int, *messages: str, notes: Iterable[str] = ()) -> None:
-    from everwatch.cli.output import note
     from everwatch.common.util.masking import hide, mask, storable
 
     # Masking a very short token would blot out ordinary words.

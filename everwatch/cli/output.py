@@ -6,12 +6,10 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, TextIO
 
-import msgspec
-
-from everwatch.common.model import numbers
-from everwatch.common.util.logs import printable
+from everwatch.common.util.terminal import printable
 
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f]")
 _WIDEST_COLUMN = 60
@@ -20,6 +18,19 @@ _COLOURS = {
     **dict.fromkeys(("created", "retrying", "draining", "compensating"), 33),
     **dict.fromkeys(("failed", "dead", "rolled_back"), 31),
 }
+
+
+class Format(StrEnum):
+    """Prints a result as JSON, or else its text."""
+
+    TEXT = "text"
+    JSON = "json"
+
+    def say(self, result: Any, *lines: str) -> None:
+        say_json(result) if self is Format.JSON else say(*lines)
+
+    def table(self, result: Any, titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        say_json(result) if self is Format.JSON else table(titles, rows)
 
 
 def write(text: str, stream: TextIO | None = None) -> bool:
@@ -63,6 +74,10 @@ def cause(traceback: str | None) -> str | None:
 
 
 def to_json(value: Any, *, indent: bool = False) -> str:
+    import msgspec
+
+    from everwatch.common.model import numbers
+
     data = numbers.encode(value)
     text = (msgspec.json.format(data) if indent else data).decode()
     if text.isascii() and "\x7f" not in text:

@@ -58,14 +58,8 @@ class Client:
     async def _call(self, reply: type[M], method: str, path: str, body: Any = None, **q: Any) -> M:
         return reply.model_validate(numbers.load(await self._http.call(method, path, body, **q)))
 
-    async def _all(self, page: type[api.Page[M]], path: str, **query: Any) -> builtins.list[M]:
-        items: builtins.list[M] = []
-        while True:
-            found = await self._call(page, "GET", path, **query)
-            items += found.items
-            if found.next is None:
-                return items
-            query["after"] = found.next
+    async def _all(self, model: type[M], path: str, **query: Any) -> builtins.list[M]:
+        return [model.model_validate(each) for each in await self._http.items(path, **query)]
 
     async def create(
         self,
@@ -197,9 +191,8 @@ class Client:
         """
         query = {"selector": selector, "status": status, "kind": kind, "service": service}
         query |= {"group": group, "item": item}
-        page = api.Page[api.Observer]
         flags = {"failing": failing, "in_doubt": in_doubt, "all": all}
-        return await self._all(page, "observers", **query, **flags, q=search, limit=PAGE)
+        return await self._all(api.Observer, "observers", **query, **flags, q=search, limit=PAGE)
 
     async def matching(
         self,
@@ -219,7 +212,7 @@ class Client:
     async def items(self, name: str, *, item: str | None = None) -> builtins.list[api.Item]:
         """The items of a group or of one of its observers, each with its observer; or just one."""
         path = f"observers/{segment(name)}/items"
-        return await self._all(api.Page[api.Item], path, item=item, limit=PAGE)
+        return await self._all(api.Item, path, item=item, limit=PAGE)
 
     async def change_items(
         self, name: str, *, add: Iterable[str] = (), remove: Iterable[str] = ()
@@ -236,7 +229,7 @@ class Client:
         return await self.change_items(name, remove=flatten(items))
 
     async def history(self, name: str) -> builtins.list[api.Transition]:
-        return await self._all(api.Page[api.Transition], f"observers/{segment(name)}/history")
+        return await self._all(api.Transition, f"observers/{segment(name)}/history")
 
     async def logs(self, name: str, *, after: str | None = None) -> api.Page[api.LogLine]:
         """Recent log lines. Pass the page's `next` as `after` for those that follow."""
@@ -244,18 +237,16 @@ class Client:
         return await self._call(api.Page[api.LogLine], "GET", path, after=after)
 
     async def state(self, name: str) -> dict[str, Any]:
-        data = await self._http.call("GET", f"observers/{segment(name)}/state")
-        return _load_state(data)
+        return _load_state(await self._http.call("GET", f"observers/{segment(name)}/state"))
 
     async def edit_state(self, name: str, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Store keys, or delete them with None, while it is paused, failed or completed."""
         path = f"observers/{segment(name)}/state"
-        data = await self._http.call("PATCH", path, {"changes": changes})
-        return _load_state(data)
+        return _load_state(await self._http.call("PATCH", path, {"changes": changes}))
 
     async def inbox(self, name: str, *, parked: bool = False) -> builtins.list[api.InboxItem]:
         path = f"observers/{segment(name)}/inbox"
-        return await self._all(api.Page[api.InboxItem], path, parked=parked)
+        return await self._all(api.InboxItem, path, parked=parked)
 
     async def replay(self, name: str, ids: Iterable[str] | None = None) -> api.Replayed:
         """Put parked events back in the inbox: those with these ids, or all."""
@@ -264,10 +255,10 @@ class Client:
         return await self._call(api.Replayed, "POST", path, body)
 
     async def services(self, *, all: bool = False) -> builtins.list[api.Service]:
-        return await self._all(api.Page[api.Service], "services", all=all)
+        return await self._all(api.Service, "services", all=all)
 
     async def kinds(self) -> builtins.list[api.Kind]:
-        return await self._all(api.Page[api.Kind], "kinds")
+        return await self._all(api.Kind, "kinds")
 
     async def budgets(self) -> dict[str, api.Budget]:
         found = msgspec.json.decode(await self._http.call("GET", "budgets"))
@@ -275,7 +266,7 @@ class Client:
 
     async def secrets(self) -> builtins.list[api.Secret]:
         """The stored secrets, without their values."""
-        return await self._all(api.Page[api.Secret], "secrets")
+        return await self._all(api.Secret, "secrets")
 
     async def set_secret(self, name: str, value: str) -> api.SecretChanged:
         """Store a secret, and restart the observers that list it, failed ones too."""
@@ -306,7 +297,7 @@ class Client:
 
     async def rollouts(self, *, recent: bool = False) -> builtins.list[api.Rollout]:
         """Newest first. With `recent`: the open ones, then the last day's by their end."""
-        return await self._all(api.Page[api.Rollout], "rollouts", recent=recent)
+        return await self._all(api.Rollout, "rollouts", recent=recent)
 
     async def rollout(self, id: int) -> api.Rollout:
         return await self._call(api.Rollout, "GET", f"rollouts/{id:d}")

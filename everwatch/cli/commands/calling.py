@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import connect
 
@@ -16,7 +17,6 @@ async def call(
     output: o.Output = o.Format.JSON,
 ) -> None:
     """Call a method of a running observer, and print its reply as JSON."""
-    from everwatch.cli import output as out
     from everwatch.cli.commands.assignments import json_argument
     from everwatch.cli.manifests.values import carried
     from everwatch.common.model.calls import TIMEOUT

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
+from everwatch.cli.commands import progress
 from everwatch.cli.commands.connection import connect
 from everwatch.common.util.errors import EverwatchError
 
@@ -23,17 +25,13 @@ async def publish(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Publish an event."""
-    from everwatch.cli import output as out
     from everwatch.cli.commands.assignments import json_argument
     from everwatch.cli.manifests.values import carried
 
     value = carried(json_argument("JSON", data))
     async with connect(timeout) as client:
         published = await client.publish(topic, value, id=id)
-    if output is o.Format.JSON:
-        out.say_json(published)
-    else:
-        out.say(f"published {published.id}")
+    output.say(published, f"published {published.id}")
 
 
 async def tail(
@@ -49,7 +47,6 @@ async def tail(
     import asyncio
     from contextlib import aclosing
 
-    from everwatch.cli import output as out
     from everwatch.cli.client.waiting import passing
 
     shown, listening, begun = 0, False, False
@@ -77,11 +74,10 @@ async def tail(
 
 
 def _line(event: "Event", output: o.Format) -> str:
-    from everwatch.cli.output import clock, to_json
-
     if output is o.Format.JSON:
-        return to_json(event)
-    return f"{clock(event.time)}  {event.topic}  {event.source or '-'}  {to_json(event.data)}"
+        return out.to_json(event)
+    at, data = out.clock(event.time), out.to_json(event.data)
+    return f"{at}  {event.topic}  {event.source or '-'}  {data}"
 
 
 async def inbox(
@@ -94,8 +90,6 @@ async def inbox(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show the events that wait for an observer."""
-    from everwatch.cli import output as out
-
     if id and not replay:
         raise BadParameter("--id goes with --replay")
     if replay:
@@ -103,34 +97,23 @@ async def inbox(
         return
     async with connect(timeout) as client:
         found = await client.inbox(name, parked=parked)
-    if output is o.Format.JSON:
-        out.say_json(found)
-        return
-    errors = (out.cause(x.error) for x in found)
-    out.table(
-        ("ID", "AGE", "TOPIC", "SOURCE", "FAILURES", "DATA", "ERROR"),
-        (
-            (x.id, out.age(x.time), x.topic, x.source, x.failures, out.to_json(x.data), error)
-            for x, error in zip(found, errors, strict=True)
-        ),
+    rows = (
+        (x.id, out.age(x.time), x.topic, x.source, x.failures, out.to_json(x.data), error)
+        for x, error in zip(found, (out.cause(x.error) for x in found), strict=True)
     )
+    output.table(found, ("ID", "AGE", "TOPIC", "SOURCE", "FAILURES", "DATA", "ERROR"), rows)
 
 
 async def _replay(
     name: str, ids: list[str] | None, wait: bool, timeout: float | None, output: o.Format
 ) -> None:
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
-
     async with connect(timeout) as client:
         awaited = ids or [item.id for item in await client.inbox(name, parked=True) if wait]
         replayed = await client.replay(name, ids)
         if wait:
             await progress.consumed(client, name, set(awaited), timeout)
-    if output is o.Format.JSON:
-        out.say_json(replayed)
-    elif replayed.idle and replayed.count:
-        events = out.count(replayed.count, "event")
-        out.say(f"put {events} back in the inbox, but {name} is {replayed.idle}")
+    events = out.count(replayed.count, "event")
+    if replayed.idle and replayed.count:
+        output.say(replayed, f"put {events} back in the inbox, but {name} is {replayed.idle}")
     else:
-        out.say(f"replayed {out.count(replayed.count, 'event')}")
+        output.say(replayed, f"replayed {events}")

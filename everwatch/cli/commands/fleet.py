@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
+from everwatch.cli.commands import progress
 from everwatch.cli.commands.connection import connect
 from everwatch.common.util.errors import EverwatchError, nearest
 
@@ -20,8 +22,6 @@ async def services(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List services, their load and their room."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         found = await client.services(all=all)
         if output is o.Format.JSON:
@@ -38,25 +38,15 @@ async def services(
 
 
 def _incident_line(one: "Incident") -> str:
-    from everwatch.cli.output import clock
-
-    back = f"; back at {clock(one.ended_at)}" if one.ended_at else ""
-    return f"{clock(one.at)}  {one.detail}{back}"
+    back = f"; back at {out.clock(one.ended_at)}" if one.ended_at else ""
+    return f"{out.clock(one.at)}  {one.detail}{back}"
 
 
 def _service_row(one: "Service") -> tuple[Any, ...]:
     usage = f"{one.running}/{one.capacity}", f"{one.cpu:.0f}%", f"{one.memory / 2**20:.0f} MiB"
     shown = (None, None, None) if one.status in ("dead", "stopped") else usage
-    return (
-        one.name,
-        one.status,
-        one.pool,
-        one.version or None,
-        *shown,
-        one.host,
-        one.pid,
-        one.reason,
-    )
+    about = one.name, one.status, one.pool, one.version or None
+    return *about, *shown, one.host, one.pid, one.reason
 
 
 def _pool_line(pool: "PoolSummary") -> str:
@@ -77,8 +67,6 @@ async def kinds(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List the kinds that services can run."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         known = await client.kinds()
     found = [kind for kind in known if name in (None, kind.name)]
@@ -96,10 +84,8 @@ async def kinds(
 
 
 def _parameters(kind: "Kind") -> Iterator[tuple[Any, ...]]:
-    from everwatch.cli.output import to_json
-
     for key, schema in kind.params_schema.get("properties", {}).items():
-        default = to_json(schema["default"]) if "default" in schema else None
+        default = out.to_json(schema["default"]) if "default" in schema else None
         required = key in kind.params_schema.get("required", ())
         yield key, _type(schema), "required" if required else default, schema.get("description", "")
 
@@ -122,18 +108,13 @@ async def drain(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Move a service's observers to the others."""
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
-
     async with connect(timeout) as client:
         found = await client.drain(service, undo=undo)
         if (wait or timeout is not None) and not undo:
             found = await progress.drained(client, found, timeout)
-    if output is o.Format.JSON:
-        out.say_json(found)
-    else:
-        why = f"; {found.reason}" if found.status == "draining" and not found.covered else ""
-        out.say(f"{found.name} is {found.status}, with {out.count(found.running, 'observer')}{why}")
+    why = f"; {found.reason}" if found.status == "draining" and not found.covered else ""
+    running = out.count(found.running, "observer")
+    output.say(found, f"{found.name} is {found.status}, with {running}{why}")
 
 
 async def rebalance(
@@ -144,9 +125,6 @@ async def rebalance(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Even the load, with the fewest moves."""
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
-
     wait = (wait or timeout is not None) and not dry_run
     async with connect(timeout) as client:
         plan = await client.rebalance(pool, dry_run=dry_run)
@@ -154,7 +132,4 @@ async def rebalance(
             await progress.moved(client, plan.names, timeout)
     verb = "would move" if dry_run else "moved" if wait else "moving"
     moves = [f"{verb} {move.count:,} from {move.source} to {move.target}" for move in plan.moves]
-    if output is o.Format.JSON:
-        out.say_json(plan)
-    else:
-        out.say(*moves or ["the load is even; nothing to move"])
+    output.say(plan, *moves or ["the load is even; nothing to move"])

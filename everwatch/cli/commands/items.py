@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
+from everwatch.cli.commands import progress
 from everwatch.cli.commands.connection import connect
 
 
@@ -21,24 +23,16 @@ async def items(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List a group's items with their observers, or change them as it runs."""
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
-
     wait = wait or timeout is not None
     if wait and not (add or remove):
         raise BadParameter("there is nothing to wait for without --add or --remove")
     async with connect(timeout) as client:
         if not (add or remove):
             found = await client.items(name)
-            if output is o.Format.JSON:
-                out.say_json(found)
-            else:
-                out.table(("ITEM", "OBSERVER"), ((x.item, x.observer) for x in found))
+            output.table(found, ("ITEM", "OBSERVER"), ((x.item, x.observer) for x in found))
             return
         changed = await client.change_items(name, add=add or (), remove=remove or ())
         if wait:
             await progress.observers(client, [name], timeout)
-    if output is o.Format.JSON:
-        out.say_json(changed)
-    else:
-        out.say(f"{name}: {out.count(changed.added, 'item')} added, {changed.removed:,} removed")
+    added = out.count(changed.added, "item")
+    output.say(changed, f"{name}: {added} added, {changed.removed:,} removed")

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter, Exit, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.client.errors import Refused
 from everwatch.cli.commands import options as o
+from everwatch.cli.commands import progress
 from everwatch.cli.commands.connection import connect
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ MaxPrune = Annotated[
 async def apply(
     file: File,
     prune: Prune = False,
-    selector: o.Selector = None,
+    selector: o.SelectorFlag = None,
     max_prune: MaxPrune = None,
     allow_pending: o.AllowPending = False,
     rollback: Annotated[
@@ -39,9 +41,6 @@ async def apply(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Create and update the observers in a manifest."""
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
-
     pacing = {"batch": batch, "healthy_for": healthy_for, "timeout": batch_timeout}
     pacing = {key: value for key, value in pacing.items() if value is not None}
     if pacing and not rollback:
@@ -49,11 +48,8 @@ async def apply(
     options = _pruning(prune, selector, max_prune) | {"rollback": pacing if rollback else None}
     async with connect(timeout) as client:
         applied = await _send(client, file, **options, allow_pending=allow_pending)
-        if output is o.Format.JSON:
-            out.say_json(applied)
-        else:
-            begun = "" if applied.rollout is None else f"rollout {applied.rollout} has begun: "
-            out.say(begun + _summary(applied, planned=bool(begun)))
+        begun = "" if applied.rollout is None else f"rollout {applied.rollout} has begun: "
+        output.say(applied, begun + _summary(applied, planned=bool(begun)))
         if not wait and timeout is None:
             return
         names = [*applied.created, *applied.updated, *applied.pruned]
@@ -68,12 +64,11 @@ async def apply(
 async def diff(
     file: File,
     prune: Prune = False,
-    selector: o.Selector = None,
+    selector: o.SelectorFlag = None,
     max_prune: MaxPrune = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show what apply would change; exit 1 if anything."""
-    from everwatch.cli import output as out
     from everwatch.cli.manifests.difference import describe
 
     options = _pruning(prune, selector, max_prune)
@@ -129,13 +124,12 @@ def _summary(applied: "Applied", *, planned: bool) -> str:
 
 
 async def export(
-    selector: o.Selector = None,
+    selector: o.SelectorFlag = None,
     output: Annotated[
         Literal["yaml", "json", "csv"], Option("--output", "-o", help="The manifest's format.")
     ] = "yaml",
 ) -> None:
     """Print observers as a manifest."""
-    from everwatch.cli import output as out
     from everwatch.cli.manifests.csv_file import write_csv
     from everwatch.cli.manifests.writing import write_yaml
 
@@ -155,18 +149,13 @@ async def export(
 
 async def rollouts(output: o.Output = o.Format.TEXT) -> None:
     """List the rollouts of apply --rollback."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         found = await client.rollouts()
-    if output is o.Format.JSON:
-        out.say_json(found)
-        return
     rows = []
     for one in found:
         counts = f"{one.applied}/{one.total}", one.compensated, one.skipped
         reason = "; ".join(filter(None, [one.reason, one.error]))
-        rows.append(
-            (one.id, one.status, out.age(one.created_at), out.age(one.ended_at), *counts, reason)
-        )
-    out.table(("ID", "STATUS", "AGE", "ENDED", "APPLIED", "UNDONE", "SKIPPED", "REASON"), rows)
+        ages = out.age(one.created_at), out.age(one.ended_at)
+        rows.append((one.id, one.status, *ages, *counts, reason))
+    titles = "ID", "STATUS", "AGE", "ENDED", "APPLIED", "UNDONE", "SKIPPED", "REASON"
+    output.table(found, titles, rows)

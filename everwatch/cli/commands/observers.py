@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import address, connect
 from everwatch.common.util.errors import EverwatchError
@@ -18,7 +19,7 @@ _MOST_SERVICES = 3
 
 
 async def list_(
-    selector: o.Selector = None,
+    selector: o.SelectorFlag = None,
     status: Annotated[str | None, Option(help="Only those with this status.")] = None,
     kind: Annotated[
         str | None, Option(help="Only those of this kind.", autocompletion=o.kind_names)
@@ -41,7 +42,6 @@ async def list_(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List observers."""
-    from everwatch.cli import output as out
     from everwatch.cli.client.transport import PAGE, Transport
 
     # Plain JSON, not the client's models: loading and filling those would double the time.
@@ -50,23 +50,14 @@ async def list_(
     flags = {"failing": failing, "in_doubt": in_doubt, "all": all}
     async with Transport(*address()) as http:
         found = await http.items("observers", **query, **flags, service=service, limit=PAGE)
-    if output is o.Format.JSON:
-        out.say_json(found)
-        return
-    out.table(
-        ("NAME", "KIND", "STATUS", "SERVICE", "LAST DATA", "REASON"),
-        (
-            (
-                x["name"],
-                x["kind"],
-                out.status(x["status"], x["failing"], x["in_doubt"]),
-                _services(x["services"]),
-                out.age(x["last_data_at"]),
-                x["reason"],
-            )
-            for x in found
-        ),
-    )
+    titles = "NAME", "KIND", "STATUS", "SERVICE", "LAST DATA", "REASON"
+    output.table(found, titles, map(_row, found))
+
+
+def _row(one: dict[str, Any]) -> tuple[Any, ...]:
+    status = out.status(one["status"], one["failing"], one["in_doubt"])
+    services, age = _services(one["services"]), out.age(one["last_data_at"])
+    return one["name"], one["kind"], status, services, age, one["reason"]
 
 
 def _services(names: list[str]) -> str | None:
@@ -81,74 +72,53 @@ async def show(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show one observer, with its last error."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         if item is not None:
             if not (holders := await client.items(name, item=item) if item else []):
                 raise EverwatchError(f"{name!r} has no item {item!r}")
             name = holders[0].observer
         found = await client.show(name)
-    if output is o.Format.JSON:
-        out.say_json(found)
-    else:
-        out.say(*_details(found))
+    output.say(found, *_details(found))
 
 
 def _details(one: "ObserverDetail") -> Iterator[str]:
-    from everwatch.cli.output import age, clock, indented, status, to_json
-
     times = {"created": one.created_at, "changed": one.changed_at, "last data": one.last_data_at}
     first = "name", "kind", "status", "reason", "service", "pool", "epoch", "attempt"
     options = {"retry", "stall_after", "budget", "isolation", "subscribes", "secrets"}
     options |= {"active", "batch"}
     options |= {"standby", "group", "observers", "item_count", "per_observer", "max_per_service"}
     fields = {field: getattr(one, field) for field in first}
-    fields["status"] = status(one.status, one.failing, one.in_doubt)
+    fields["status"] = out.status(one.status, one.failing, one.in_doubt)
     fields["service"] = ", ".join(one.services) or None
-    fields |= {title: at and f"{clock(at)} ({age(at)} ago)" for title, at in times.items()}
+    fields |= {title: at and f"{out.clock(at)} ({out.age(at)} ago)" for title, at in times.items()}
     fields |= {"labels": one.labels, "params": one.params}
     fields |= one.model_dump(include=options, exclude_none=True)
     if one.state_version > 1:
         allowed = f", which version {one.back_to} may have" if one.back_to else ""
         fields["state"] = f"version {one.state_version}{allowed}"
     if one.due_at:
-        fields["next try"] = clock(one.due_at)
+        fields["next try"] = out.clock(one.due_at)
     if one.subscribes or one.backlog or one.parked:
         fields["inbox"] = f"{one.backlog} waiting, {one.parked} parked"
     if one.missed:
         fields["missed"] = f"{one.missed}, while its inbox was full"
     for title, value in fields.items():
-        text = "-" if value is None else value if isinstance(value, str) else to_json(value)
+        text = "-" if value is None else value if isinstance(value, str) else out.to_json(value)
         yield f"{title:<12} {text}"
     if one.error:
-        when = f"   {clock(one.error_at)} ({age(one.error_at)} ago)" if one.error_at else ""
-        yield from (f"last error{when}", *indented(one.error))
+        when = f"   {out.clock(one.error_at)} ({out.age(one.error_at)} ago)" if one.error_at else ""
+        yield from (f"last error{when}", *out.indented(one.error))
 
 
 async def history(name: o.Name, output: o.Output = o.Format.TEXT) -> None:
     """Show what has happened to an observer."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         found = await client.history(name)
-    if output is o.Format.JSON:
-        out.say_json(found)
-        return
-    out.table(
-        ("TIME", "EVENT", "STATUS", "SERVICE", "EPOCH", "REASON"),
-        (
-            (
-                out.clock(x.at),
-                x.event,
-                out.status(x.status, x.failing),
-                x.service,
-                x.epoch,
-                x.reason,
-            )
-            for x in found
-        ),
+    rows = (
+        (out.clock(x.at), x.event, out.status(x.status, x.failing), x.service, x.epoch, x.reason)
+        for x in found
     )
+    output.table(found, ("TIME", "EVENT", "STATUS", "SERVICE", "EPOCH", "REASON"), rows)
 
 
 async def logs(
@@ -159,7 +129,6 @@ async def logs(
     """Show an observer's recent log."""
     import asyncio
 
-    from everwatch.cli import output as out
     from everwatch.cli.client.waiting import poll
 
     async with connect() as client:
@@ -173,13 +142,11 @@ async def logs(
 
 
 def _log(line: "LogLine", output: o.Format) -> list[str]:
-    from everwatch.cli.output import clock, indented, to_json
-
     if output is o.Format.JSON:
-        return [to_json(line)]
+        return [out.to_json(line)]
     first, _, rest = line.message.partition("\n")
-    head = f"{clock(line.at)} {line.level:<7} [{line.service} #{line.epoch}] {first}"
-    return [head, *(indented(rest) if rest else ())]
+    head = f"{out.clock(line.at)} {line.level:<7} [{line.service} #{line.epoch}] {first}"
+    return [head, *(out.indented(rest) if rest else ())]
 
 
 async def state(
@@ -193,7 +160,6 @@ async def state(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show an observer's state, or edit it while paused."""
-    from everwatch.cli import output as out
     from everwatch.cli.commands.assignments import assignments, json_or_text
 
     changes = {k: json_or_text(v) for k, v in assignments("--set", set, nest=False).items()}
@@ -202,7 +168,4 @@ async def state(
     changes |= dict.fromkeys(unset or ())
     async with connect(timeout) as client:
         found = await (client.edit_state(name, changes) if changes else client.state(name))
-    if output is o.Format.JSON:
-        out.say_json(found)
-    else:
-        out.table(("KEY", "VALUE"), ((key, out.to_json(found[key])) for key in sorted(found)))
+    output.table(found, ("KEY", "VALUE"), ((key, out.to_json(found[key])) for key in sorted(found)))

@@ -1,17 +1,12 @@
 """Arguments and flags that several commands take."""
 
 from contextlib import suppress
-from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from everwatch.cli.output import Format as Format
 from everwatch.common.util.errors import EverwatchError
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _names_in(path: str, **query: Any) -> list[str]:
@@ -80,7 +75,7 @@ def pairs(*flags: str, help: str) -> Any:
 
 Name = Annotated[str, Argument(metavar="NAME", help="The observer.", autocompletion=observer_names)]
 Output = Annotated[Format, Option("--output", "-o", help="The form of the result.")]
-Selector = Annotated[
+SelectorFlag = Annotated[
     list[str] | None,
     Option("--selector", "-l", metavar="SELECTOR", help="By labels: site=a,tier!=free,beta,!old."),
 ]

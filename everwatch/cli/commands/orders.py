@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
+from everwatch.cli.commands import progress
 from everwatch.cli.commands.connection import connect, stale_code
 
 if TYPE_CHECKING:
@@ -53,8 +55,6 @@ async def create(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Create an observer."""
-    from everwatch.cli import output as out
-    from everwatch.cli.commands import progress
     from everwatch.cli.commands.assignments import assignments, parameters
     from everwatch.cli.manifests.entries import Typist
 
@@ -80,27 +80,22 @@ async def create(
         if wait or timeout is not None:
             await progress.observers(client, [made.name], timeout)
             made = await client.show(made.name)
-    if output is o.Format.JSON:
-        out.say_json(made)
-    else:
-        place = f" on {', '.join(made.services)}" if made.services else f": {made.reason}"
-        why = f": {made.reason}" if made.status == "inactive" else ""
-        status = out.status(made.status, made.failing, made.in_doubt)
-        out.say(f"{made.name} is {status}{place}{why}")
+    place = f" on {', '.join(made.services)}" if made.services else f": {made.reason}"
+    why = f": {made.reason}" if made.status == "inactive" else ""
+    status = out.status(made.status, made.failing, made.in_doubt)
+    output.say(made, f"{made.name} is {status}{place}{why}")
 
 
 def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitable[None]]:
     async def command(
         names: Names = None,
-        selector: o.Selector = None,
+        selector: o.SelectorFlag = None,
         wait: o.Wait = False,
         timeout: o.Timeout = None,
         output: o.Output = o.Format.TEXT,
     ) -> None:
         if bool(names) == bool(selector):
             raise BadParameter("give either names or -l SELECTOR")
-        from everwatch.cli import output as out
-        from everwatch.cli.commands import progress
 
         wait = wait or timeout is not None
         async with connect(timeout) as client:
@@ -110,10 +105,7 @@ def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitabl
             if wait:
                 starting = verb in ("resume", "restart")
                 await progress.observers(client, ordered.names, timeout, starting=starting)
-        if output is o.Format.JSON:
-            out.say_json(ordered)
-        else:
-            out.say(_summary(ordered, verb, done if wait else f"{verb} ordered for"))
+        output.say(ordered, _summary(ordered, verb, done if wait else f"{verb} ordered for"))
 
     command.__name__, command.__doc__ = verb, help
     return command
@@ -122,29 +114,23 @@ def _order_command(verb: "Verb", done: str, help: str) -> Callable[..., Awaitabl
 async def downgrade(
     to: Annotated[int, Option(metavar="VERSION", min=1, help="The version to go back to.")],
     names: Names = None,
-    selector: o.Selector = None,
+    selector: o.SelectorFlag = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Let an earlier version of their kind have observers' state."""
     if bool(names) == bool(selector):
         raise BadParameter("give either names or -l SELECTOR")
-    from everwatch.cli import output as out
 
     async with connect() as client:
         ordered = await client.downgrade(*names or (), to=to, selector=o.selector_of(selector))
-    if output is o.Format.JSON:
-        out.say_json(ordered)
-    else:
-        out.say(_summary(ordered, "downgrade", f"version {to} may now run"))
+    output.say(ordered, _summary(ordered, "downgrade", f"version {to} may now run"))
 
 
 def _summary(ordered: "Ordered", verb: str, done: str) -> str:
-    from everwatch.cli.output import count
-
     total = len(ordered.names)
     if not total:
         return "no observer matches"
-    who = ordered.names[0] if total == 1 else count(total, "observer")
+    who = ordered.names[0] if total == 1 else out.count(total, "observer")
     acted = ordered.changed - ordered.paused - ordered.ended
     if acted == total:
         return f"{done} {who}"

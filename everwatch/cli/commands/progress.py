@@ -1,15 +1,19 @@
 """`--wait`: what each command waits for, and the bar that shows how far it is."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
-from everwatch.cli.client.client import Client
 from everwatch.cli.client.errors import Unfinished
-from everwatch.cli.client.waiting import poll
 from everwatch.cli.output import cause
-from everwatch.common import api
+
+if TYPE_CHECKING:
+    from everwatch.cli.client.client import Client
+    from everwatch.common import api
 
 DEFAULT_TIMEOUT = 60.0
 # An observer counts as running from its claim on, so give a failing start the time to show.
@@ -49,6 +53,7 @@ async def observers(
 
 async def moved(client: Client, names: Sequence[str], timeout: float | None) -> None:
     """Until each has its new service. One that was failing before need not recover."""
+    from everwatch.cli.client.waiting import poll
 
     def lacks(now: api.Progress) -> str | None:
         if not now.pending:
@@ -70,6 +75,8 @@ async def rollout(client: Client, id: int, total: int, timeout: float | None) ->
 
 
 async def drained(client: Client, service: api.Service, timeout: float | None) -> api.Service:
+    from everwatch.cli.client.waiting import poll
+
     async def fetch() -> api.Service:
         for one in await client.services(all=True):
             if one.id == service.id:
@@ -89,6 +96,7 @@ async def drained(client: Client, service: api.Service, timeout: float | None) -
 
 async def consumed(client: Client, name: str, ids: set[str], timeout: float | None) -> None:
     """Until the observer has taken these replayed events."""
+    from everwatch.cli.client.waiting import poll
 
     async def fetch() -> int:
         waiting = sum(item.id in ids for item in await client.inbox(name))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from everwatch.cli import output as out
 from everwatch.cli.commands import options as o
 from everwatch.cli.commands.connection import connect
 from everwatch.common.util.errors import EverwatchError
@@ -31,13 +32,8 @@ def _read_value(name: str) -> str:
 
 
 def _tell(changed: "SecretChanged", done: str, output: o.Format) -> None:
-    from everwatch.cli import output as out
-
-    if output is o.Format.JSON:
-        out.say_json(changed)
-    else:
-        restarts = f"; restart ordered for {out.count(changed.restarted, 'observer')}"
-        out.say(f"{done} {changed.name}{restarts if changed.restarted else ''}")
+    restarts = f"; restart ordered for {out.count(changed.restarted, 'observer')}"
+    output.say(changed, f"{done} {changed.name}{restarts if changed.restarted else ''}")
 
 
 async def set_(name: Name, output: o.Output = o.Format.TEXT) -> None:
@@ -55,28 +51,17 @@ async def delete(name: Name, output: o.Output = o.Format.TEXT) -> None:
 
 async def list_(output: o.Output = o.Format.TEXT) -> None:
     """List the stored secrets, without their values."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         found = await client.secrets()
-    if output is o.Format.JSON:
-        out.say_json(found)
-    else:
-        out.table(
-            ("NAME", "AGE", "KEY"), [(s.name, out.age(s.changed_at), s.key_id) for s in found]
-        )
+    rows = ((s.name, out.age(s.changed_at), s.key_id) for s in found)
+    output.table(found, ("NAME", "AGE", "KEY"), rows)
 
 
 async def rekey(output: o.Output = o.Format.TEXT) -> None:
     """Encrypt every stored secret with the first key."""
-    from everwatch.cli import output as out
-
     async with connect() as client:
         done = await client.rekey()
-    if output is o.Format.JSON:
-        out.say_json(done)
-    else:
-        out.say(f"moved {out.count(done.count, 'secret')}; all now use the key {done.key_id}")
+    output.say(done, f"moved {out.count(done.count, 'secret')}; all now use the key {done.key_id}")
 
 
 COMMANDS = (set_, list_, delete, rekey)

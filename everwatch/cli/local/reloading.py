@@ -13,7 +13,7 @@ from everwatch.cli.local.guide import say
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.stack import SERVICES, Stack
 from everwatch.common.util.errors import EverwatchError
-from everwatch.common.util.logs import printable
+from everwatch.common.util.terminal import printable
 from everwatch.common.util.units import format_duration
 from everwatch.observer_service.supervisor.runners.environment import for_runner
 

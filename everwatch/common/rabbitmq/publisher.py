@@ -14,7 +14,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from aio_pika import DeliveryMode, Message
 from aio_pika.exceptions import ChannelPreconditionFailed
@@ -29,7 +29,7 @@ from everwatch.common.rabbitmq.driver import frames
 from everwatch.common.rabbitmq.refusals import Refusals
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Unavailable
-from everwatch.common.util.loops import Batcher, chunks, pauses
+from everwatch.common.util.loops import Batcher, chunks, pauses, together
 
 T = TypeVar("T")
 
@@ -96,11 +96,8 @@ class Publisher:
         self._turn = asyncio.Lock()
         self._committing_since: float | None = None
 
-    async def run(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._dispatches.run())
-            await self.link.run()
-        raise AssertionError
+    async def run(self) -> None:
+        await together(self._dispatches.run(), self.link.run())
 
     @property
     def healthy(self) -> bool:

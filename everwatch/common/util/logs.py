@@ -11,13 +11,7 @@ from typing import Any, ClassVar
 
 from everwatch.common.util.errors import EverwatchError, Misconfigured
 from everwatch.common.util.masking import mask
-
-_CONTROLS = {c: f"\\x{c:02x}" for c in (*range(32), *range(127, 160)) if c not in (9, 10)}
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return text.translate(_CONTROLS)
+from everwatch.common.util.terminal import printable
 
 
 def render(record: logging.LogRecord) -> str:
