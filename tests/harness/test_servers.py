@@ -5,7 +5,7 @@ import json
 import aio_pika
 from websockets.asyncio.client import connect
 
-from everwatch.cli.local.feed import Feed
+from tests.harness.feed import Feed
 from everwatch.cli.local.process import is_alive
 from tests.harness import eventually
 

@@ -10,7 +10,7 @@ import yaml
 from everwatch import Fatal
 from everwatch.observer_service.builtin.websocket.reader import Refused
 from everwatch.testing import Trial
-from examples.market_data.exchange import Exchange, stream, symbols
+from everwatch.cli.local.exchange import Exchange, stream, symbols
 from tests.observer_service.builtin import vendors
 from tests.observer_service.builtin.servers import proxying, serving
 

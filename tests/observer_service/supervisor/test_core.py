@@ -7,7 +7,7 @@ import aio_pika
 import pytest
 
 from everwatch import Refused
-from everwatch.cli.local.feed import Feed
+from tests.harness.feed import Feed
 from tests.harness import eventually, throughout
 from tests.harness.checks import holds, reaches, tickers
 

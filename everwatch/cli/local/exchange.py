@@ -3,7 +3,7 @@
 Each symbol's trades are numbered from 1, and are the same on every socket. A socket that passes a
 limit is closed, and the breach is recorded.
 
-In a process of its own: `python -m examples.market_data.exchange [PORT [SYMBOLS [RATE]]]`. Then
+In a process of its own: `python -m everwatch.cli.local.exchange [PORT [SYMBOLS [RATE]]]`. Then
 `GET /` reports as JSON, and `POST /cut`, `/list`, `/delist` and `/trade` take a JSON list of the
 method's arguments.
 """

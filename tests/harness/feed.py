@@ -1,14 +1,12 @@
 """A WebSocket price feed on loopback, which also records who listens.
 
-`ws://.../SYMBOL` sends made-up prices. `GET /` reports the connections as JSON. To give the feed
-a process of its own, run `python -m everwatch.cli.local.feed PORT [INTERVAL]`.
+`ws://.../SYMBOL` sends made-up prices. `GET /` reports the connections as JSON.
 """
 
 import asyncio
 import random
 import resource
 import select
-import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -97,12 +95,3 @@ class Feed:
                 price *= random.gauss(1, 0.001)
                 await socket.send_json({"symbol": symbol, "price": round(price, 2)})
                 await asyncio.sleep(self.interval)
-
-
-async def _serve(port: str, interval: str = "1") -> None:
-    async with Feed(int(port), float(interval)):
-        await asyncio.Event().wait()
-
-
-if __name__ == "__main__":
-    asyncio.run(_serve(*sys.argv[1:]))
