@@ -16,11 +16,13 @@ from yarl import URL
 
 from everwatch.cli.local.demo import COINS
 from everwatch.cli.local.process import is_alive
+from everwatch.cli.local.tally import Tally
 from tests.harness import eventually
 from tests.harness.breakable import Child
 from tests.harness.nodes import EVERWATCH, environment
 
-SYMBOLS = sorted(COINS)
+# Each coin has an observer of its own, and the two copies of the group.
+AUDIENCE = {coin.upper(): 3 for coin in COINS}
 
 
 class Desk:
@@ -62,8 +64,8 @@ class Desk:
         async with aiohttp.request("GET", f"http://127.0.0.1:{port}/") as response:
             return json.loads(await response.text())
 
-    async def connected(self):
-        return (await self.feed())["connected"]
+    async def audience(self):
+        return (await self.feed())["audience"]
 
 
 @pytest.fixture
@@ -84,20 +86,20 @@ async def until_equal(read, expected):
 
 async def test_the_demo_fails_over_and_survives_a_restart(desk):
     dev = await desk.dev("--demo")
-    await until_equal(desk.connected, SYMBOLS)
-    before = desk.read("list")
+    await until_equal(desk.audience, AUDIENCE)
+    before, connections = desk.read("list"), (await desk.feed())["connections"]
+    del before["demo-trades"]
 
-    pid, victim = re.search(r"kill -9 (\d+) +crash (\S+)", dev.log.read_text()).groups()
+    pid, victim = re.search(r"kill -9 (\d+) +crash (\S+),", dev.log.read_text()).groups()
     moved = {name for name, observer in before.items() if observer["service"] == victim}
     assert moved
     os.kill(int(pid), signal.SIGKILL)
 
-    async def connections():
-        return {symbol: len(times) for symbol, times in (await desk.feed())["times"].items()}
-
-    await until_equal(connections, {symbol: 1 + (f"demo-{symbol}" in moved) for symbol in SYMBOLS})
-    assert await desk.connected() == SYMBOLS
-    assert (await desk.feed())["doubled"] == []
+    tally = await eventually(lambda: re.search(r"(\d+) trades: (\d+) miss", dev.log.read_text()))
+    assert (int(tally[1]) > len(COINS), tally[2]) == (True, "0")
+    await until_equal(desk.audience, AUDIENCE)
+    # The group's two observers each lost one copy.
+    assert (await desk.feed())["connections"] == connections + len(moved) + 2
     assert victim not in {observer["service"] for observer in desk.read("list").values()}
     await eventually(lambda: f"{victim} is back" in dev.log.read_text(), 60)
 
@@ -108,7 +110,16 @@ async def test_the_demo_fails_over_and_survives_a_restart(desk):
     assert not any(map(is_alive, family))
 
     await desk.dev()
-    await until_equal(desk.connected, [symbol for symbol in SYMBOLS if symbol != "btc"])
+    await until_equal(desk.audience, AUDIENCE | {"BTC": 2})
+
+
+def test_the_demos_tally_counts_holes_and_trades_that_never_came():
+    tally = Tally()
+    for number in (5, 6, 9, 7, 6):
+        tally.hear("A", number)
+    assert (tally.heard, tally.repeats) == (4, 1)
+    assert tally.missing({"A": 9}) == 1
+    assert tally.missing({"A": 11, "B": 4}) == 7
 
 
 async def test_dev_is_private_and_leaves_nothing_when_killed(desk):

@@ -9,12 +9,13 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from everwatch.cli.local import guide
-from everwatch.cli.local.demo import start_demo, start_feed
+from everwatch.cli.local.demo import start_demo, start_exchange
 from everwatch.cli.local.discovery import announce, data_folder
 from everwatch.cli.local.files import write_private
 from everwatch.cli.local.install import try_lock
 from everwatch.cli.local.reloading import Code
 from everwatch.cli.local.stack import SERVICES, Stack
+from everwatch.cli.local.tally import keep_tally
 from everwatch.common.util.errors import EverwatchError
 
 VARIABLES = "env"
@@ -56,7 +57,7 @@ async def _run(stack: Stack, demo: bool, reload: bool) -> None:
     guide.say(f"Starting, with data and logs in {stack.folder}")
     async with AsyncExitStack() as exits:
         exits.push_async_callback(stack.stop)
-        feed = await start_feed(stack.folder, exits, demo=demo)
+        exchange = await start_exchange(stack.folder, exits, demo=demo)
         code = Code(stack)
         # First, so that no edit goes unseen. If it fails, so do the services, which say why.
         await code.try_import()
@@ -65,12 +66,14 @@ async def _run(stack: Stack, demo: bool, reload: bool) -> None:
         write_private(stack.folder / VARIABLES, "".join(lines))
         exits.enter_context(announce(stack.url, stack.token, stack.folder))
         exits.callback(guide.say, "Stopping. A second Ctrl-C kills the services.")
-        busiest = await start_demo(stack, feed) if demo and feed else None
+        busiest = await start_demo(stack, exchange) if demo and exchange else None
         services = [stack.nodes[name] for name in SERVICES]
         guide.say(guide.summary(stack.url, stack.token_file, services, stack.logs))
         guide.say(guide.next_steps(busiest))
         async with asyncio.TaskGroup() as group:
             group.create_task(code.follow(reload=reload))
+            if busiest and exchange:
+                group.create_task(keep_tally(stack, exchange))
             await stack.keep_running()
 
 

@@ -22,6 +22,8 @@ from typing import Any, Self
 
 from aiohttp import WSMsgType, web
 
+from everwatch.cli.local.ports import LOOPBACK
+
 STREAMS_A_SOCKET = 1024
 # Pings and pongs count too.
 FRAMES_A_SECOND = 5
@@ -41,6 +43,12 @@ def symbols(count: int, start: int = 0) -> list[str]:
 def stream(symbol: str) -> str:
     """The name to subscribe to, and so the item."""
     return f"{symbol.lower()}@trade"
+
+
+def _symbol_of(name: str) -> str:
+    if not (match := STREAM.fullmatch(name)):
+        raise ValueError(f"{name!r} is not a stream")
+    return match[1].upper()
 
 
 class Listener:
@@ -117,9 +125,9 @@ class Exchange:
         app.router.add_post("/{method:cut|list|delist|trade}", self._control)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self._port, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, LOOPBACK, self._port, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
-        self.url = f"{'wss' if self._tls else 'ws'}://127.0.0.1:{self.port}/ws"
+        self.url = f"{'wss' if self._tls else 'ws'}://{LOOPBACK}:{self.port}/ws"
         self._market = asyncio.create_task(self._run_market())
         return self
 
@@ -145,7 +153,7 @@ class Exchange:
             self._make_trades(int(count) if self._listed else 0)
 
     def _make_trades(self, count: int) -> None:
-        outgoing = defaultdict(bytearray)
+        outgoing: dict[Listener, bytearray] = defaultdict(bytearray)
         now, draw = int(time.time() * 1000), self._random.random
         for _ in range(count):
             self._listed.rotate(-1)
@@ -165,6 +173,7 @@ class Exchange:
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         now, transport = time.monotonic(), request.transport
+        assert transport
         if len(self._opened) == CONNECTIONS and now - self._opened[0] < CONNECTIONS_WITHIN:
             self.breaches.append("too many connections")
             return web.Response(status=429, headers={"Retry-After": "60"})
@@ -219,7 +228,7 @@ class Exchange:
         try:
             request = json.loads(text)
             act = {"SUBSCRIBE": self._add, "UNSUBSCRIBE": self._drop}[request["method"]]
-            named = {STREAM.fullmatch(name)[1].upper() for name in request["params"]}
+            named = set(map(_symbol_of, request["params"]))
             answer = {"result": None, "id": request["id"]}
         except (ValueError, KeyError, TypeError):
             return {"error": {"code": 2, "msg": "Invalid request"}, "id": None}

@@ -51,9 +51,13 @@ def next_steps(victim: Child | None) -> str:
     ]
     if victim:
         rows = [
-            (f"{run} list", "the observers, each on a local price feed"),
-            (f"{run} tail 'price.*'", "the prices that they receive"),
-            (f"kill -9 {victim.pid}", f"crash {victim.name}"),
+            (f"{run} list", "the observers, all on a made-up exchange"),
+            (f"{run} tail 'price.*'", "its trades, from one observer a coin"),
+            (f"{run} tail demo.trade", "the same from demo-trades, which has a standby"),
+            (
+                f"kill -9 {victim.pid}",
+                f"crash {victim.name}, and see that no trade is missing",
+            ),
             (f"{run} list", "its observers have moved to the other service"),
             (f"{run} stop demo-btc", "stop one for good"),
         ]
