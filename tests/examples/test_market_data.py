@@ -51,7 +51,9 @@ class Market:
         step = len(self.listed) // count
         gone = self.listed[::step]
         self.exchange.delist(*gone)
-        await self.fleet.client.change_items("trades", add=map(stream, new), remove=map(stream, gone))
+        await self.fleet.client.change_items(
+            "trades", add=map(stream, new), remove=map(stream, gone)
+        )
         self.exchange.list(*new)
         self.listed = [symbol for symbol in self.listed if symbol not in gone] + new
         await eventually(lambda: not any(map(self.exchange.audience, gone)))

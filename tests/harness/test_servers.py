@@ -5,9 +5,9 @@ import json
 import aio_pika
 from websockets.asyncio.client import connect
 
-from tests.harness.feed import Feed
 from everwatch.cli.local.process import is_alive
 from tests.harness import eventually
+from tests.harness.feed import Feed
 
 
 async def test_servers_keep_their_data_and_ports_through_a_kill(private_fleet):

@@ -291,6 +291,13 @@ class Context:
         """
         return _Reader(self, idle)
 
+    def _params_with(self, sign: str, stand_in: str) -> Any:
+        """For built-in templates: the parameters as JSON values, with `stand_in` for each `sign`
+        in a secret. None if no secret has one."""
+        if not any(sign in form for form in self._copy.hidden):
+            return None
+        return self._copy.resolved(lambda secret: secret.replace(sign, stand_in))
+
     async def _room(self) -> None:
         await self._copy.wait(self._copy.room())
         self._copy.fence(self)

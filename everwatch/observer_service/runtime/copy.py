@@ -9,7 +9,7 @@ import asyncio
 import contextvars
 import time
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -139,15 +139,15 @@ class Copy(Caller):
         self.task = asyncio.Task(coroutine, loop=loop, name=self.name, context=context)
         self.task.add_done_callback(self._done, context=context)
 
+    def resolved(self, spell: Callable[[str], str] = str) -> Any:
+        given, folder = numbers.load(self.params), self.supervisor.secrets_dir
+        return secrets.resolve(given, self.access, folder, self.hide, spell)
+
     def _attempt(self, *, announce: bool) -> None:
         context, params = Context(self), self.params
         try:
             if b"${secret" in params:
-                given = numbers.load(params)
-                resolved = secrets.resolve(
-                    given, self.access, self.supervisor.secrets_dir, self.hide
-                )
-                params = numbers.encode(resolved)
+                params = numbers.encode(self.resolved())
             function, arguments = (
                 self.kind.function,
                 self.kind.parameters.arguments(params, self.params),

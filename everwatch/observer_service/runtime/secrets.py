@@ -29,7 +29,13 @@ class Access(NamedTuple):
 NO_ACCESS = Access()
 
 
-def resolve(value: Any, access: Access, folder: Path | None, hide: Callable[[str], None]) -> Any:
+def resolve(
+    value: Any,
+    access: Access,
+    folder: Path | None,
+    hide: Callable[[str], None],
+    spell: Callable[[str], str] = str,
+) -> Any:
     """The JSON value with each reference replaced. A secret's own text is not searched again."""
 
     def read(name: str) -> str:
@@ -39,7 +45,7 @@ def resolve(value: Any, access: Access, folder: Path | None, hide: Callable[[str
             raise MissingSecret(access.unreadable[name])
         secret = (access.stored or {}).get(name) or _read(name, folder)
         hide(secret)
-        return secret
+        return spell(secret)
 
     return references.resolved(value, read)
 

@@ -16,7 +16,7 @@ from everwatch.observer_service.api.calls.supervisor_client import SupervisorCli
 from everwatch.observer_service.api.errors import Stalled
 from everwatch.observer_service.builtin.params import Emitting
 from everwatch.observer_service.builtin.web import HttpError, trusts
-from everwatch.observer_service.builtin.websocket import kind
+from everwatch.observer_service.builtin.websocket import asker
 from everwatch.observer_service.builtin.websocket.handshake import redirected
 from everwatch.observer_service.builtin.websocket.reader import Refused
 from everwatch.testing import Trial
@@ -208,7 +208,7 @@ async def test_without_items_only_an_answer_is_taken_for_a_refusal(site):
 
 
 async def test_a_login_must_be_answered_in_time(site, monkeypatch):
-    monkeypatch.setattr(kind, "LOGIN_TIMEOUT", 0.1)
+    monkeypatch.setattr(asker, "LOGIN_TIMEOUT", 0.1)
     site.reply = socket(heard=(heard := []))
     async with listen(site, {"login": "me", "subscribe": "go"}, expect=TimeoutError) as trial:
         await trial.until(lambda: len(heard) >= 2)

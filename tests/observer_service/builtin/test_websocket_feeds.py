@@ -1,16 +1,17 @@
 """The documented manifests, each against a stand-in for its vendor."""
 
-import asyncio
 import re
 from pathlib import Path
 
 import pytest
 import yaml
+from aiohttp import web
 
 from everwatch import Fatal
+from everwatch.cli.local.exchange import Exchange, stream, symbols
+from everwatch.observer_service.builtin.websocket import subscriptions
 from everwatch.observer_service.builtin.websocket.reader import Refused
 from everwatch.testing import Trial
-from everwatch.cli.local.exchange import Exchange, stream, symbols
 from tests.observer_service.builtin import vendors
 from tests.observer_service.builtin.servers import proxying, serving
 
@@ -32,6 +33,11 @@ def follow(name, url, items, key=vendors.KEY, expect=(), **changes):
 def stand_in(name, site):
     site.reply = getattr(vendors, name.title())()
     return site.reply
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(subscriptions, "QUIET", 0.3)
 
 
 def traded(trial, after=0):
@@ -62,6 +68,39 @@ async def test_a_refused_subscription_is_an_error_in_the_feeds_words(name, site)
         await trial.until(lambda: trial.errors)
     assert re.match("the feed refused: .*bad", str(trial.errors[0]))
     assert trial.events == []
+
+
+@pytest.mark.parametrize("name", VENDORS)
+async def test_a_refused_item_is_reported_and_leaves_the_others_alone(name, site, quick):
+    vendor, good = stand_in(name, site), ["s1", "s2", "s3"]
+    async with follow(name, site.url(scheme="ws"), ["bad", *good], frame_every=0.05) as trial:
+        await trial.until(lambda: traded(trial) == set(good) and trial.failing)
+        assert re.match("the feed refused bad: .*bad", trial.reason)
+        trial.remove_items("bad")
+        await trial.until(lambda: not trial.failing)
+    assert (trial.errors, vendor.breaches, len(site.requests)) == ([], [], 1)
+
+
+async def test_a_secret_is_not_a_template(site):
+    heard, key = [], "${item}-${items}-${ping}"
+
+    async def reply(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.send_json({"ping": 7})
+        async for message in socket:
+            heard.append(message.json())
+        return socket
+
+    site.reply, secret = reply, "${secret:feed_key}"
+    params = {
+        "subscribe": [{"hello": secret}, {"sub": ["${item}", secret]}],
+        "echo": {"when": {"ping": "*"}, "send": {"pong": "${ping} " + secret}},
+        "frame_every": 0,
+    }
+    async with follow("binance", site.url(scheme="ws"), ["a", "b"], key, **params) as trial:
+        await trial.until(lambda: len(heard) == 3)
+    expected = [{"hello": key}, {"pong": f"7 {key}"}, {"sub": ["a", "b", key]}]
+    assert sorted(heard, key=str) == expected
 
 
 @pytest.mark.parametrize("name", ["polygon", "alpaca", "graphql"])
@@ -142,15 +181,13 @@ async def test_without_unsubscribe_a_new_connection_drops_an_item(site):
     assert len(site.requests) == 2
 
 
-async def test_a_refusal_to_unsubscribe_keeps_the_other_items(site, monkeypatch):
-    monkeypatch.setattr("everwatch.observer_service.builtin.websocket.reader.ANSWER_WITHIN", 0.5)
+async def test_a_refusal_to_unsubscribe_keeps_the_other_items(site, quick):
     vendor, forgotten = stand_in("okx", site), {"op": "x", "args": [{"channel": "trades"}]}
     forgotten["args"][0]["instId"] = "bad"
     async with follow("okx", site.url(scheme="ws"), ["a", "b"], unsubscribe=forgotten) as trial:
         await trial.until(lambda: vendor.items)
-        await asyncio.sleep(0.5)
         trial.remove_items("a")
-        await trial.until(lambda: any("refused to unsubscribe" in line for line in trial.logs))
+        await trial.until(lambda: any("refused a request" in line for line in trial.logs))
     assert (trial.errors, len(site.requests)) == ([], 1)
 
 

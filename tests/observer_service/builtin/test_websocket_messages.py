@@ -13,7 +13,8 @@ from everwatch.observer_service.builtin.websocket import patterns
 from everwatch.observer_service.builtin.websocket.connection import TooBig
 from everwatch.observer_service.builtin.websocket.params import Params
 from everwatch.observer_service.builtin.websocket.reader import Reader, Refused
-from everwatch.observer_service.builtin.websocket.subscriptions import Subscriptions, fill
+from everwatch.observer_service.builtin.websocket.subscriptions import Subscriptions
+from everwatch.observer_service.builtin.websocket.templates import answer, fill
 
 
 def reader(**params):
@@ -43,13 +44,9 @@ def test_an_items_element_repeats_in_the_innermost_list():
 def test_only_the_difference_is_sent_in_frames_of_a_size():
     templates = {"subscribe": ["hello", {"+": ["${item}"]}], "unsubscribe": "-${item}"}
     sent = Subscriptions(Params(url="ws://feed", items_per_frame=2, **templates))
-    assert [sent.next(set("abc")) for _ in range(3)] == [
-        (True, [{"+": ["a", "b"]}]),
-        (True, [{"+": ["c"]}]),
-        None,
-    ]
-    steps = [(False, ["-a"]), (False, ["-b"]), (True, [{"+": ["d"]}]), None]
-    assert [sent.next(set("cd")) for _ in range(4)] == steps
+    assert [sent.next(set("abc"), 0) for _ in range(3)] == [[{"+": ["a", "b"]}], [{"+": ["c"]}], []]
+    steps = [["-a"], ["-b"], [{"+": ["d"]}], []]
+    assert [sent.next(set("cd"), 0) for _ in range(4)] == steps
 
 
 def test_listed_events_keep_their_digits_and_may_use_their_messages_fields():
@@ -118,8 +115,8 @@ def test_the_usual_forms_of_a_refusal(text, refusal):
 
 def test_an_echo_keeps_types_and_digits():
     ping = patterns.Parsed('{"a":{"n":1.10}}', {"a": {"n": 1.1}})
-    answer = patterns.answer({"x": ["${a.n}", "n=${a.n}"], "y": "${none}"}, ping)
-    assert patterns.text_of(answer) == '{"x":[1.10,"n=1.10"],"y":null}'
+    pong = answer({"x": ["${a.n}", "n=${a.n}"], "y": "${none}"}, ping)
+    assert patterns.text_of(pong) == '{"x":[1.10,"n=1.10"],"y":null}'
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import aio_pika
 import pytest
 
 from everwatch import Refused
-from tests.harness.feed import Feed
 from tests.harness import eventually, throughout
 from tests.harness.checks import holds, reaches, tickers
+from tests.harness.feed import Feed
 
 
 async def test_a_thousand_websockets_move_when_a_service_is_killed(fleet):

@@ -3,8 +3,8 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Awaitable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from everwatch.common.model.events import Envelope, Event
 from everwatch.common.model.messages import Live
@@ -76,6 +76,10 @@ class Caller(Emitter):
 
     def scope(self) -> contextvars.Context:
         """A context in which text is masked and logged as this copy's."""
+        raise NotImplementedError
+
+    def resolved(self, spell: Callable[[str], str] = str) -> Any:
+        """Its parameters as JSON values, with each secret as `spell` gives it."""
         raise NotImplementedError
 
     def watched(self) -> Health:

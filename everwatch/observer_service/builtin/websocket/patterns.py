@@ -14,7 +14,6 @@ REFUSAL_WORDS = (b"error", b"failed", b"success", b"msg")
 
 _SORT_FIELDS = ("event", "op", "status", "type", "T")
 _REFUSING = ("error", "ERROR", "auth_failed", "connection_error")
-_REFERENCE = re.compile(r"\$\{([^{}]+)\}")
 _WORD = re.compile(r"[A-Za-z]+")
 
 
@@ -104,16 +103,3 @@ def is_pong(message: Parsed, ping: Message) -> bool:
     said = [*value, *value.values()] if isinstance(value, dict) else _parts(value)
     words = (each.lower().rpartition(".")[2] for each in said if isinstance(each, str))
     return "pong" in words or matches(ping, message)
-
-
-def answer(template: Any, ping: Parsed) -> Any:
-    """The template with the ping's fields. One that fills a whole text keeps its type."""
-    if isinstance(template, dict):
-        return {key: answer(value, ping) for key, value in template.items()}
-    if isinstance(template, list):
-        return [answer(each, ping) for each in template]
-    if not isinstance(template, str):
-        return template
-    if whole := _REFERENCE.fullmatch(template):
-        return ping.field(whole[1])
-    return _REFERENCE.sub(lambda reference: text_of(ping.field(reference[1])), template)

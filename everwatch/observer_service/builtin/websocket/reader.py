@@ -2,8 +2,6 @@
 
 import asyncio
 import base64
-import math
-import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
@@ -14,7 +12,7 @@ from everwatch.common.model.batches import check_ids
 from everwatch.common.model.events import MAX_VALUE_BYTES
 from everwatch.common.util.errors import EverwatchError
 from everwatch.observer_service.api.context import Context
-from everwatch.observer_service.builtin.websocket import events, patterns
+from everwatch.observer_service.builtin.websocket import events, patterns, templates
 from everwatch.observer_service.builtin.websocket.connection import Connection, TooBig
 from everwatch.observer_service.builtin.websocket.params import WHOLE, Messages, Params, listed
 from everwatch.observer_service.builtin.websocket.patterns import Parsed
@@ -26,8 +24,6 @@ Judge = Callable[[Parsed], bool]
 
 # Of a refusal's text, in the error.
 QUOTED = 500
-# How long after a request a refusal is taken to answer it.
-ANSWER_WITHIN = 5.0
 # Without items, events may well look like refusals. So only this many messages after a request
 # are searched: a greeting, and the answer.
 ANSWERS = 2
@@ -45,12 +41,11 @@ class Reader:
         "_ctx",
         "_id",
         "_params",
-        "_subscribed_at",
         "_topic",
-        "_unsubscribed_at",
         "_words",
         "answers_due",
         "login",
+        "on_refusal",
     )
 
     def __init__(self, ctx: Context, params: Params, connection: Connection) -> None:
@@ -64,15 +59,12 @@ class Reader:
         self.login = None if params.login is None else asyncio.Event()
         # How many more messages to search for the usual forms of a refusal.
         self.answers_due: float = 0
-        self._subscribed_at = self._unsubscribed_at = -math.inf
+        # With items, a refusal need not end the connection.
+        self.on_refusal: Callable[[Parsed], None] | None = None
 
-    def asked(self, adds: bool) -> None:
-        """A request to subscribe, or else to unsubscribe, has just been sent."""
+    def asked(self) -> None:
+        """A request has just been sent."""
         self.answers_due = max(self.answers_due, ANSWERS)
-        if adds:
-            self._subscribed_at = time.monotonic()
-        else:
-            self._unsubscribed_at = time.monotonic()
 
     def runs(self, frames: list[bytes], binary: bool) -> Iterable[Run]:
         """The events of these messages, in order. A refusal is raised after those before it."""
@@ -180,7 +172,7 @@ class Reader:
         """Acts on one that is not."""
         params, connection = self._params, self._connection
         if params.echo and patterns.matches(params.echo.when, message):
-            connection.reply(patterns.answer(params.echo.send, message))
+            connection.reply(templates.answer(params.echo.send, message))
         elif connection.pongs_due and patterns.is_pong(message, params.ping_message or ""):
             connection.pongs_due -= 1
         elif self.login and _any_matches(params.logged_in, message):
@@ -188,7 +180,7 @@ class Reader:
         elif _any_matches(params.ignore, message):
             pass
         elif self._is_refusal(message):
-            self._refuse(message.text[:QUOTED])
+            self._refuse(message)
         elif not self.login:
             return True
         elif params.logged_in is None:
@@ -201,17 +193,21 @@ class Reader:
         due, self.answers_due = self.answers_due, self.answers_due - 1
         return (due > 0 or self.login is not None) and patterns.is_refusal(message)
 
-    def _refuse(self, words: str) -> None:
-        if self._subscribed_at < time.monotonic() - ANSWER_WITHIN < self._unsubscribed_at:
-            # A feed may have forgotten a delisted item. That is no reason to drop the others.
-            self._ctx.log.warning("the feed refused to unsubscribe: %s", words)
-        else:
-            raise Refused(f"the feed refused{' the login' if self.login else ''}: {words}")
+    def _refuse(self, message: Parsed) -> None:
+        if self.login or self.on_refusal is None:
+            raise Refused(
+                f"the feed refused{' the login' if self.login else ''}: {quoted(message)}"
+            )
+        self.on_refusal(message)
 
     def _admit(self) -> None:
         assert self.login
         self.login.set()
         self.login = None
+
+
+def quoted(refusal: Parsed) -> str:
+    return refusal.text[:QUOTED]
 
 
 def _listed_in(body: bytes, message: Parsed, field: str) -> list[tuple[bytes, object]] | None:
