@@ -19,6 +19,30 @@ groups:
           summary: An observer of pool {{ $labels.pool }} has waited over 2 minutes for a service.
           description: "`everwatch list --status created` gives the reason."
 
+      - alert: EverwatchBrokerTrouble
+        expr: min by (job, state) (everwatch_broker_trouble) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: RabbitMQ is in trouble ({{ $labels.state }}), so nothing starts, moves or is sent.
+          description: "`everwatch services` says what is on hold."
+
+      - alert: EverwatchInDoubt
+        expr: max by (job, pool) (everwatch_observers_in_doubt) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Observers of pool {{ $labels.pool }} are on a service that may be dead.
+          description: "`everwatch list --in-doubt` names them. They move once both servers are up."
+
+      - alert: EverwatchFailing
+        expr: max by (job, pool) (everwatch_observers_failing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Observers of pool {{ $labels.pool }} are not working.
+          description: "`everwatch list --failing` says why."
+
       - alert: EverwatchStalled
         expr: max by (job, pool) (everwatch_observers_stalled) > 0
         for: 5m
@@ -33,7 +57,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Observers of pool {{ $labels.pool }} fail again and again.
-          description: "`everwatch list --status retrying` names them."
+          description: "`everwatch list --failing` names them."
 
       - alert: EverwatchFailed
         expr: max by (job, pool) (everwatch_observers{status="failed"}) > 0
@@ -66,8 +90,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.pool }} has no room to lose its largest service.
-          description: Add a service or raise capacities.
+          summary: Pool {{ $labels.pool }} could not lose one of its services.
+          description: "`everwatch services` says why."
 
       - alert: EverwatchOneWitness
         expr: sum by (job, name) (max by (job, name, witness) (everwatch_service_witness)) < 2

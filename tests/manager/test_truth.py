@@ -154,8 +154,12 @@ async def test_without_the_broker_a_killed_service_is_in_doubt(fleet):
     for node in (manager, b):
         node.broker.heal()
     await showing(fleet, "t0", service="b", in_doubt=False)
+
+    async def calm():
+        return not await troubled()
+
+    await eventually(calm)
     overview = await fleet.client.overview()
-    assert overview.troubles == []
     assert [each.what for each in overview.incidents] == ["service_died", "broker_away"]
 
     manager.database.cut()
