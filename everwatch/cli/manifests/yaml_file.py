@@ -4,7 +4,6 @@ PyYAML's own loader would decide types by looks, let a repeated key win silently
 on nesting or on what aliases expand to.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -41,16 +40,11 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-@dataclass(slots=True)
-class _Anchored:
-    value: Any
-    size: int
-
-
 class _Builder:
     def __init__(self, text: str) -> None:
         self._next = yaml.CSafeLoader(text.encode(errors="surrogatepass")).get_event
-        self._anchors: dict[str, _Anchored] = {}
+        # Each with the bytes that it expands to.
+        self._anchors: dict[str, tuple[Any, int]] = {}
         self._faults: list[tuple[int, str]] = []
         self._written = self._aliased = 0
 
@@ -86,17 +80,18 @@ class _Builder:
         if event.tag and event.tag not in _TEXT_TAGS + _OPEN_TAGS:
             self._faults.append((_line(event), f"unknown tag {event.tag}; put the value in quotes"))
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._written + self._aliased - before)
+            self._anchors[event.anchor] = value, self._written + self._aliased - before
         return value
 
     def _alias(self, event: Any) -> Any:
-        if not (anchored := self._anchors.get(event.anchor)):
+        if event.anchor not in self._anchors:
             raise Malformed((_line(event), f"no anchor &{event.anchor} ends before this alias"))
-        self._aliased += anchored.size
+        value, size = self._anchors[event.anchor]
+        self._aliased += size
         if self._aliased > MAX_ALIASED_BYTES:
             limit = MAX_ALIASED_BYTES // 2**20
             raise Malformed((_line(event), f"aliases expand to over {limit} MiB; use `defaults`"))
-        return anchored.value
+        return value
 
     def _mapping(self, start: Any, depth: int) -> Lined:
         mapping, bases = Lined(), []

@@ -50,7 +50,7 @@ async def _direct(
     rows = await connection.fetch(SQL["seats"], pool, draining, even)
     if not rows:
         return Dispatch(), []
-    members = [m for m in await burial.members_on(connection, pool) if m.id not in draining]
+    members = [m for m in await burial.members(connection, pool) if m.id not in draining]
     needs = await offers.needs(connection, [row["id"] for row in rows], members)
     seats = {id: spreading.Seat(id, needs[id], *rest) for _, _, id, *rest in rows}
     found = spreading.arrange(list(seats.values()), members, draining, even)

@@ -24,7 +24,7 @@ async def bury(
     async with database.transaction(LONG) as connection:
         if not (ended := await connection.fetchrow(SQL["end"], service, renewals, None, "dead")):
             return None
-        heirs = await members_on(connection, ended["pool"]) if late else None
+        heirs = await members(connection, ended["pool"]) if late else None
         count, dispatch = await _free(connection, term, service, heirs)
     log.warning("buried service %s; %d observers move", ended["name"], count)
     return dispatch
@@ -40,15 +40,10 @@ async def resign(
         return (await _free(connection, term, service))[1]
 
 
-async def members(database: Database, pool: str) -> list[Member]:
-    async with database.connection() as connection:
-        return await members_on(connection, pool)
-
-
-async def members_on(connection: Connection, pool: str) -> list[Member]:
+async def members(source: Connection | Database, pool: str) -> list[Member]:
     return [
-        Member(id, name, pool, await offers.of(connection, id, code), *rest)
-        for id, name, _, code, *rest in await connection.fetch(SQL["members"], pool)
+        Member(id, name, pool, await offers.of(source, id, code), *rest)
+        for id, name, _, code, *rest in await source.fetch(SQL["members"], pool)
     ]
 
 

@@ -3,6 +3,7 @@
 The writes that decide in SQL alone, such as the claim and the fence, are taken from `SQL` here.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
@@ -17,7 +18,8 @@ from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import chunks
 
 _SQL = statements(__file__)
-SQL = {name: text.replace("{claimed}", _SQL["claimed"]) for name, text in _SQL.items()}
+# The pieces that several share. `free` is row `u.id`, locked, unless someone else holds it.
+SQL = {n: re.sub(r"\{(claimed|free)\}", lambda m: _SQL[m[1]], text) for n, text in _SQL.items()}
 
 # Rows a statement: few enough that encoding them does not hold up the loop.
 CHUNK = 2500

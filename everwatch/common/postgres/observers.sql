@@ -106,8 +106,11 @@ SELECT {claimed} FROM changed
 
 -- name: claimed
 id, epoch, name, kind, spec::text, attempt,
-coalesce(greatest(0, date_part('epoch', due_at - now())), 0), status = 'processing', failing,
-trace, isolated, stateful, state_version, coalesce(head, twin) IS NOT NULL
+coalesce(greatest(0, date_part('epoch', due_at - now())), 0) AS wait, status = 'processing' AS told,
+failing, trace, isolated, stateful, state_version, coalesce(head, twin) IS NOT NULL AS has_kin
+
+-- name: free
+LATERAL (SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED) free
 
 -- name: inspect
 SELECT owner, ticket, ordered,
@@ -117,9 +120,7 @@ FROM everwatch.observers WHERE id = ANY($1::bigint[])
 
 -- name: vouch
 UPDATE everwatch.observers o SET checked = u.digest
-FROM unnest($1::bigint[], $2::bigint[], $3::text[]) u(id, generation, digest), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
+FROM unnest($1::bigint[], $2::bigint[], $3::text[]) u(id, generation, digest), {free}
 WHERE o.id = free.id AND o.generation = u.generation
 
 -- name: refuse
@@ -145,17 +146,13 @@ SELECT count(*) FROM changed
 -- A locked row keeps its ticket, which is then like one whose message was lost.
 UPDATE everwatch.observers o
 SET ticket = NULL, target = CASE WHEN o.owner IS NOT NULL THEN o.target END
-FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
+FROM unnest($1::bigint[], $2::bigint[]) u(id, ticket), {free}
 WHERE o.id = free.id AND o.ticket = u.ticket
 RETURNING o.owner IS NULL AND coalesce(o.head, o.twin) IS NOT NULL
 
 -- name: reissue
 UPDATE everwatch.observers o SET ticket = u.ticket
-FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) u(id, epoch, ticket), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
+FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) u(id, epoch, ticket), {free}
 WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
 RETURNING o.id, o.ticket
 
@@ -194,9 +191,7 @@ WHERE o.id = u.id AND NOT o.ordered
 
 -- name: issue
 UPDATE everwatch.observers o SET ticket = u.ticket, target = u.target
-FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, ticket, target), {free}
 WHERE o.id = free.id
   AND (o.owner, o.status, o.ticket) IS NOT DISTINCT FROM (NULL, 'created', NULL)
 RETURNING o.id, o.ticket, o.pool, o.target
@@ -320,9 +315,7 @@ SET crowded = u.crowded OR o.max_per_service IS DISTINCT FROM u.most,
     ticket = CASE WHEN u.target IS NOT NULL AND o.owner IS NULL THEN u.ticket ELSE o.ticket END,
     turn_at = coalesce(o.turn_at, CASE WHEN (u.target, o.owner, o.twin) IS NOT NULL THEN now() END)
 FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::bigint[], $5::bigint[], $6::bool[])
-    u(id, owner, most, target, ticket, crowded), LATERAL (
-        SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-    ) free
+    u(id, owner, most, target, ticket, crowded), {free}
 WHERE o.id = free.id AND o.owner IS NOT DISTINCT FROM u.owner
   AND (u.target IS NULL OR (NOT o.ordered AND (o.owner IS NOT NULL OR o.status = 'created')))
 RETURNING o.id, o.ticket, o.target, o.ticket = u.ticket
@@ -338,9 +331,7 @@ RETURNING o.id, before.owed
 
 -- name: heard
 UPDATE everwatch.observers o SET heard = u.dealt
-FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, epoch, dealt), LATERAL (
-    SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
-) free
+FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) u(id, epoch, dealt), {free}
 WHERE o.id = free.id AND o.epoch = u.epoch
 
 -- name: create_group

@@ -3,7 +3,6 @@
 import asyncio
 import uuid
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 import msgspec
@@ -48,9 +47,7 @@ def lines_of(message: Incoming) -> bytes:
 def line_of(event: Envelope) -> bytes:
     # In valid JSON a line break can only be white space.
     data = msgspec.Raw(masked(event.body.decode()).replace("\n", " ").replace("\r", " "))
-    time = datetime.fromtimestamp(event.time, UTC)
-    fields = {"id": event.id, "topic": event.topic, "data": data, "source": event.source}
-    return msgspec.json.encode(fields | {"time": time}) + b"\n"
+    return msgspec.json.encode(event.open(lambda _: data)) + b"\n"
 
 
 class Tail(Response):

@@ -15,7 +15,7 @@ SQL = statements(__file__)
 BATCH = 5000
 OBSERVERS = 500
 _OF_AN_OBSERVER = ("items", "state", "inbox", "backlogs", "logs", "beats", "history")
-# Each gives rows that are older than $1 seconds. Steps go before their rollouts.
+# Each has its own condition on $1 seconds, or else `old`. Steps go before their rollouts.
 _AGED = ("history", "oversized", "services", "idempotency", "activity", "rollout_steps", "rollouts")
 
 
@@ -37,7 +37,7 @@ async def sweep(database: Database, settings: Settings) -> None:
             await _delete(database, table, "observer = ANY($1::bigint[])", ids)
         await database.fetch(observers.SQL["purge"], ids)
     for table in _AGED:
-        await _delete(database, table, SQL[table], settings.retention)
+        await _delete(database, table, SQL.get(table, SQL["old"]), settings.retention)
     await _delete(database, "inbox", SQL["inbox"], settings.inbox_retention)
     await database.fetch(SQL["kinds"])
 

@@ -15,10 +15,7 @@ AND NOT EXISTS (SELECT FROM everwatch.observers o WHERE o.id = t.observer AND o.
 -- name: services
 ended_at < now() - make_interval(secs => $1)
 
--- name: idempotency
-at < now() - make_interval(secs => $1)
-
--- name: oversized
+-- name: old
 at < now() - make_interval(secs => $1)
 
 -- name: activity

@@ -25,7 +25,7 @@ from everwatch.manager.core import Manager
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, Step, Stored
 from everwatch.manager.problems import some
-from everwatch.manager.store import budgets, lookup
+from everwatch.manager.store import budgets, lookup, rollouts
 from everwatch.manager.store.changes import Changes
 from everwatch.manager.store.rollouts import Terms, mark
 
@@ -49,7 +49,7 @@ async def run(manager: Manager) -> NoReturn:
         # With none of its own to run, it looks now and then for those of a manager that died.
         began, pause = time.monotonic(), term
         try:
-            for (id,) in await manager.writes.fetch(SQL["open"]):
+            for (id,) in await rollouts.UNENDED.fetch(manager.writes):
                 try:
                     moved = await _advance(manager, id)
                 except Unavailable:
@@ -128,7 +128,7 @@ class _Move:
             await self._db.execute(SQL["set"], self._id, "running", reason, waited)
             return False
         await self._db.execute(SQL["passed"], self._id)
-        records = await self._db.fetch(SQL["planned"], self._id, self._terms.batch)
+        records = await rollouts.PLANNED.fetch(self._db, rollout=self._id, batch=self._terms.batch)
         if not records:
             await self._db.execute(SQL["set"], self._id, "done", "every batch was healthy", 0)
             return False
@@ -161,7 +161,7 @@ class _Move:
         await self._mark([each["n"] for each in records if each["n"] not in steps], "skipped")
 
     async def back(self) -> None:
-        records = await self._db.fetch(SQL["to_undo"], self._id, self._terms.batch)
+        records = await rollouts.TO_UNDO.fetch(self._db, rollout=self._id, batch=self._terms.batch)
         if not records:
             await self._restore_budgets()
             await self._db.execute(SQL["rolled_back"], self._id)

@@ -1,6 +1,3 @@
--- name: open
-SELECT id FROM everwatch.rollouts WHERE status IN ('running', 'compensating') ORDER BY id
-
 -- name: look
 -- Adds the time since the last look, unless that is more than $2 seconds. A move that fails is
 -- rolled back, and so leaves its error standing.
@@ -61,13 +58,6 @@ ORDER BY broken DESC, o.attempt DESC, o.failing DESC, s.n LIMIT 20
 
 -- name: passed
 UPDATE everwatch.rollout_steps SET state = 'healthy' WHERE rollout = $1 AND state = 'applied'
-
--- name: planned
-SELECT * FROM everwatch.rollout_steps WHERE rollout = $1 AND state = 'planned' ORDER BY n LIMIT $2
-
--- name: to_undo
-SELECT * FROM everwatch.rollout_steps
-WHERE rollout = $1 AND state IN ('applied', 'healthy') ORDER BY n DESC LIMIT $2
 
 -- name: applied
 -- Every step exists. As an UPDATE's join it would read the whole rollout for each of them.

@@ -8,6 +8,7 @@ from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.postgres import offers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.util.errors import nearest
+from everwatch.manager.store import fleet
 
 SQL = statements(__file__)
 
@@ -46,7 +47,7 @@ class Catalog:
 
     async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
         live: dict[tuple[str, str], dict[str, Offered]] = {}
-        for id, pool, code in await self._database.fetch(SQL["live"]):
+        for id, pool, code in await fleet.CODES.fetch(self._database):
             for kind, offer in (await offers.of(self._database, id, code)).items():
                 alike = live.setdefault((kind, pool), {})
                 alike.setdefault(offer.digest, (offer, []))[1].append(id)

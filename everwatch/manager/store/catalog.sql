@@ -9,6 +9,3 @@ FROM (
 LEFT JOIN everwatch.kinds k ON true
 WHERE v.version IS DISTINCT FROM $1
 ORDER BY k.service
-
--- name: live
-SELECT id, pool, code FROM everwatch.services WHERE live_name IS NOT NULL ORDER BY id DESC

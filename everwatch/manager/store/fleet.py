@@ -103,6 +103,7 @@ _STATUSES = Query(
 _activity = select(t.activity).where(t.activity.c.minute > _an_hour_ago)
 _ACTIVITY = Query(_activity.order_by(*t.activity.primary_key))
 POOLS = Query(select(s.pool).distinct().where(IS_LIVE).order_by(s.pool), open=~s.draining)
+CODES = Query(select(s.id, s.pool, s.code).where(IS_LIVE).order_by(s.id.desc()))
 _placed = select(o.id, o.owner).where(among(o.owner, "owners"))
 PLACED = Query(
     _placed.where(o.target.is_(None), ~o.ordered, func.coalesce(o.head, o.twin).is_(None))

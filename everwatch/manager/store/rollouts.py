@@ -48,7 +48,13 @@ RECENT = Query(
     ).order_by(*_latest)
 )
 
-_open = func.array(select(r.id).where(r.status.in_(["running", "compensating"])).scalar_subquery())
+_unended = select(r.id).where(r.status.in_(["running", "compensating"]))
+UNENDED = Query(_unended.order_by(r.id))
+_batch = select(t.rollout_steps).where(given(s.rollout)).limit(bindparam("batch"))
+PLANNED = Query(_batch.where(s.state == "planned").order_by(s.n))
+TO_UNDO = Query(_batch.where(s.state.in_(["applied", "healthy"])).order_by(s.n.desc()))
+
+_open = func.array(_unended.scalar_subquery())
 _steps = select(s.rollout, s.n, s.name).where(
     s.rollout == any_(_open), s.state.in_(["planned", "applied", "healthy"])
 )

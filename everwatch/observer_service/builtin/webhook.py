@@ -4,7 +4,6 @@ import base64
 import hmac
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from string import punctuation
 from urllib.parse import quote
 
@@ -148,7 +147,8 @@ class _Courier:
         ctx, params = self._ctx, self._params
         if ctx.budget:
             await ctx.acquire(ctx.budget)
-        session, body = await ctx.shared(web.pool), _body(event)
+        # The data goes on as it came, with every digit of its numbers.
+        session, body = await ctx.shared(web.pool), msgspec.json.encode(event.open(msgspec.Raw))
         try:
             async with session.post(
                 self._url,
@@ -210,13 +210,6 @@ def _keys(secret: str | None) -> list[bytes]:
     if not decoded:
         raise Fatal("a secret that starts with whsec_ must go on in base64")
     return [decoded]
-
-
-def _body(event: Envelope) -> bytes:
-    """The data goes on as it came, with every digit of its numbers."""
-    fields = {"id": event.id, "topic": event.topic, "data": msgspec.Raw(event.body)}
-    when = datetime.fromtimestamp(event.time, UTC)
-    return msgspec.json.encode(fields | {"source": event.source, "time": when})
 
 
 def _describe(id: str, body: bytes, keys: list[bytes]) -> dict[str, str]:

@@ -120,8 +120,4 @@ def run(settings: ServiceSettings) -> None:
     logs.configure(settings.log_level, lambda: {"service": settings.name})
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
-
-    async def serve() -> None:
-        await Service(settings).run()
-
-    uvloop.run(serve())
+    uvloop.run(Service(settings).run())

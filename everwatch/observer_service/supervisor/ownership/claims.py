@@ -37,6 +37,13 @@ class Claims:
     buried: set[int] = field(default_factory=set)
 
 
+def _begin(row: Any) -> Begin:
+    who = row["id"], row["epoch"], row["name"], row["kind"], row["spec"].encode()
+    begin = Begin(*who, row["attempt"], row["wait"], announced=row["told"], trace=row["trace"])
+    begin.state_version, begin.failing = row["state_version"], row["failing"]
+    return begin
+
+
 class Ownership:
     def __init__(
         self, settings: ServiceSettings, database: Database, me: int, kinds: Mapping[str, KindInfo]
@@ -70,7 +77,7 @@ class Ownership:
                 self._fitness.offered,
             )
             if len(won) < len(slots):
-                taken = {row[0] for row in won}
+                taken = {row["id"] for row in won}
                 rest = {slot.id: slot for slot in slots if slot.id not in taken}
                 rows = await connection.fetch(observers.SQL["inspect"], list(rest), self._me)
                 free = [row["id"] for row in rows if row["owner"] in (None, self._me)]
@@ -79,37 +86,19 @@ class Ownership:
                     slot, ours = rest[row["id"]], row["owner"] == self._me
                     if ours and row["epoch"] != slot.epoch and not row["ordered"]:
                         # An earlier try of this claim had landed.
-                        won.append(row[4:])
+                        won.append(row)
                     elif ours or (slot.epoch is None and row["ticket"] == slot.ticket):
                         claims.missed[slot.id] = Miss(
                             row["owner"], row["epoch"], not (row["id"] in unfit or row["elsewhere"])
                         )
             if owners := {row.owner for row in claims.missed.values()} - {None, self._me}:
                 claims.buried = {id for (id,) in await connection.fetch(SQL["buried"], owners)}
-            for (
-                id,
-                epoch,
-                name,
-                kind,
-                spec,
-                attempt,
-                wait,
-                told,
-                failing,
-                trace,
-                alone,
-                has_state,
-                version,
-                has_kin,
-            ) in won:
-                begin = Begin(
-                    id, epoch, name, kind, spec.encode(), attempt, wait, None, told, trace
-                )
-                begin.state_version, begin.failing = version, failing
-                claims.won[id] = (begin, alone or self._isolated(kind, spec))
-                if has_state:
+            for row in won:
+                id, begin = row["id"], _begin(row)
+                claims.won[id] = (begin, row["isolated"] or self._isolated(begin.kind, row["spec"]))
+                if row["stateful"]:
                     stateful.append(id)
-                if has_kin:
+                if row["has_kin"]:
                     directed[id] = begin
             if directed:
                 await shares.fill(connection, directed)
