@@ -25,7 +25,7 @@ def _need_linux() -> None:
 
 
 def dev(
-    demo: Annotated[bool, Option("--demo", help="Add a price feed and observers on it.")] = False,
+    demo: Annotated[bool, Option("--demo", help="Add an exchange and observers on it.")] = False,
     imports: Imports = None,
     port: Annotated[int | None, Option(min=0, max=65535, help="The manager's port.")] = None,
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where data and logs go.")] = None,
