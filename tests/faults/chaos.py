@@ -22,6 +22,7 @@ import typer
 from tests.faults import pairs, support
 from tests.faults.census import Census
 from tests.faults.cluster_mayhem import ClusterMayhem
+from tests.faults.deliveries import Deliveries
 from tests.faults.mayhem import BOTH, ELDER_MANAGER, ELDER_SERVICE, SERVICES, Mayhem
 from tests.faults.user import User
 from tests.harness import eventually
@@ -36,7 +37,7 @@ AT_ONCE = 4
 PATIENCE = 90
 BREACHES = (
     "lost", "overlaps", "lost stops", "lost restarts", "lost attempts", "unexplained restarts",
-    "unsettled",
+    "unsettled", "third copies", "lost events",
 )  # fmt: skip
 
 
@@ -52,6 +53,7 @@ class Chaos:
         self._pairs = pairs.Pairs(
             self._mayhem.managers, random.Random(f"pairs {seed}"), fleet.folder
         )
+        self.deliveries = Deliveries(fleet)
         self.breaches = {kind: [] for kind in BREACHES}
         self.faults = Counter()
         self.samples = []
@@ -62,6 +64,7 @@ class Chaos:
         began = time.monotonic()
         await self._mayhem.start()
         await support.witnessed(self._fleet, SERVICES, PATIENCE)
+        await self.deliveries.listen()
         await self._pairs.begin()
         await self._user.begin()
         await self._settle()
@@ -71,6 +74,7 @@ class Chaos:
             self._say(f"{time.monotonic() - began:4.0f} s {self.faults.total():4} {titles}")
             await self._round(chosen)
             self.samples.append(await self._measure())
+        await self.deliveries.close()
         self.breaches["overlaps"] = self._census.overlaps()
 
     def _draw(self, count):
@@ -101,6 +105,14 @@ class Chaos:
         taken = {each for fault in faults for each in fault.takes}
         struck = {name for name in SERVICES if all((name, link) in taken for link in BOTH)}
         self._judge([*before.values(), *self._census.begun[begun:]], struck)
+        await self._judge_deliveries({name for name, link in taken if link == "broker"})
+
+    async def _judge_deliveries(self, disturbed):
+        self.breaches["third copies"] = self.deliveries.emissions.overlaps()
+        self.breaches["lost events"] += await self.deliveries.lost(disturbed, PATIENCE / 3)
+        if disturbed.issuperset(SERVICES):
+            # The broker itself may have gone, and our queue with it.
+            await self.deliveries.listen()
 
     def _disobeyed(self):
         running, wanted = self._census.running(), set(self._user.names("run"))
@@ -169,7 +181,8 @@ class Chaos:
         lines = [f"{count:6} {title}" for title, count in sorted(self.faults.items())]
         lines.append(
             f"\n{self.faults.total()} faults, {self._user.accepted} orders, "
-            f"{len(self._census.begun)} starts, {self._spared} checks of a run that had to go on\n"
+            f"{len(self._census.begun)} starts, {self._spared} checks of a run that had to go on, "
+            f"{self.deliveries.checked} events that a pair had to deliver\n"
         )
         for kind, found in self.breaches.items():
             lines.append(f"{len(found):6} {kind}" + (f", such as {found[:3]}" if found else ""))

@@ -71,8 +71,21 @@ async def sharer(ctx: Context) -> None:
     """Keeps its items in a file for as long as it runs. The journal allows a name only one run."""
     file = Path(os.environ[journal.PATH_VARIABLE]).with_name(f"{os.urandom(8).hex()}.share")
     me = {"pid": os.getpid(), "service": os.environ[journal.SERVICE_VARIABLE]}
+    emitting = asyncio.create_task(_emit_the_clock(ctx, file, me["service"]))
     try:
         async for _ in ctx.item_changes():
             file.write_text(json.dumps(me | {"items": sorted(ctx.items)}))
     finally:
+        emitting.cancel()
         file.unlink(missing_ok=True)
+
+
+async def _emit_the_clock(ctx, run, service):
+    """Every copy emits the same ids, and writes down which."""
+    last = int(time.monotonic() * 10)
+    with run.with_name("emissions.jsonl").open("ab", buffering=0) as file:
+        while True:
+            await asyncio.sleep(0.1)
+            numbers = list(range(last + 1, (last := int((now := time.monotonic()) * 10)) + 1))
+            await ctx.emit_many("shared", [b"%d" % n for n in numbers], list(map(str, numbers)))
+            file.write(json.dumps([ctx.name, run.stem, service, now, numbers]).encode() + b"\n")

@@ -17,7 +17,7 @@ class Pairs:
 
     async def begin(self):
         entry = {"name": "pairs", "kind": "sharer", "items": self._items, "standby": True}
-        entry |= {"per_observer": PER_OBSERVER, "max_per_service": MOST}
+        entry |= {"per_observer": PER_OBSERVER, "max_per_service": MOST, "batch": True}
         await self._give(lambda client: client.apply([entry], allow_pending=True))
 
     async def act(self):

@@ -5,6 +5,7 @@ import os
 
 from tests.faults.census import Census
 from tests.faults.chaos import Chaos
+from tests.faults.deliveries import Emissions
 
 
 async def test_a_random_mix_of_faults_and_orders_breaks_no_promise(private_fleet):
@@ -14,6 +15,7 @@ async def test_a_random_mix_of_faults_and_orders_breaks_no_promise(private_fleet
 
     assert not any(chaos.breaches.values()), chaos.report()
     assert chaos.faults.total() == 16
+    assert chaos.deliveries.checked
 
 
 def test_a_silent_copy_overlaps_while_its_process_shows_life(tmp_path):
@@ -32,3 +34,23 @@ def test_a_silent_copy_overlaps_while_its_process_shows_life(tmp_path):
 
     write("tick", "y1", 3)
     assert [(earlier.start, later.start) for earlier, later in census.overlaps()] == [(1, 2)]
+
+
+def test_a_pair_may_run_twice_and_owes_what_an_undisturbed_copy_emitted(tmp_path):
+    emissions = Emissions(tmp_path / "emissions")
+
+    def write(service, time, *numbers):
+        with emissions.path.open("a") as file:
+            print(json.dumps(["p", service, service, time, numbers]), file=file)
+
+    write("a", 1, 1, 2)
+    write("b", 2, 2, 3)
+    write("a", 3)
+    write("c", 4)
+    write("b", 5)
+    assert not emissions.overlaps()
+    assert emissions.owed(0, 5, {"a"}) == {("p", 2), ("p", 3)}
+    assert not emissions.owed(0, 5, {"a", "b"})
+
+    write("a", 6)
+    assert emissions.overlaps() == [("p", 4)]
