@@ -127,6 +127,9 @@ POOL = {"pool": "default"}
 CASES = {
     "EverwatchUnreachable": ("up", "", 1, 0, {}),
     "EverwatchWaitingTooLong": ("everwatch_longest_wait_seconds", "", 30, 200, POOL),
+    "EverwatchBrokerTrouble": ("everwatch_broker_trouble", "", 0, 1, {"state": "alarm"}),
+    "EverwatchInDoubt": ("everwatch_observers_in_doubt", "", 0, 1, POOL),
+    "EverwatchFailing": ("everwatch_observers_failing", "", 0, 1, POOL),
     "EverwatchStalled": ("everwatch_observers_stalled", "", 0, 1, POOL),
     "EverwatchCrashLooping": ("everwatch_observers_crash_looping", "", 0, 1, POOL),
     "EverwatchFailed": ("everwatch_observers", 'status="failed",', 0, 1, POOL),

@@ -238,7 +238,12 @@ observers = Table(
         postgresql_where=text("""grave = 0 AND strpos(spec::text, '"secrets"') > 0"""),
     ),
     partial("observers_following", "follows", where="follows IS NOT NULL"),
-    partial("observers_failing", "name", "grave", where="failing"),
+    # With the rows of groups and pairs, which are failing if another of their rows is.
+    partial(
+        "observers_failing",
+        *("name", "grave"),
+        where="failing OR per_observer IS NOT NULL OR twin IS NOT NULL",
+    ),
     partial("observers_retried", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
 

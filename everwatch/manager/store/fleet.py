@@ -62,13 +62,15 @@ def in_doubt(owner: Any) -> Condition:
 def _of_any_row(condition: Callable[[Any], Condition]) -> Condition:
     """It holds of this row, of its twin, or of a row of this group."""
     rows = t.observers.alias().c
-    ids = (select(each).where(condition(rows)) for each in (rows.id, rows.head, rows.twin))
-    return o.id.in_(union_all(*ids))
+    ids = (select(to).where(condition(rows), to.is_not(None)) for to in (rows.head, rows.twin))
+    # In this form `observers_failing` serves it, whether few match or all.
+    several = o.per_observer.is_not(None) | o.twin.is_not(None)
+    return condition(o) | (several & o.id.in_(union_all(*ids)))
 
 
 FAILING = _of_any_row(lambda row: row.failing)
-_doubted = select(s.id).where(IS_LIVE, ~(_leased | _proved)).scalar_subquery()
-IN_DOUBT = _of_any_row(lambda row: row.owner == any_(func.array(_doubted)))
+_doubted = select(s.id).where(IS_LIVE, ~(_leased | _proved))
+IN_DOUBT = _doubted.exists() & _of_any_row(lambda row: in_doubt(row.owner))
 _entries = select(o.pool, count).where(o.head.is_(None), ~o.standby, o.grave < 1).group_by(o.pool)
 _ENTRIES = Query(_entries, failing=FAILING, in_doubt=IN_DOUBT)
 _an_hour_ago = func.now() - timedelta(hours=1)

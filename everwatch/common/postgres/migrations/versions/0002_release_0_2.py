@@ -195,6 +195,7 @@ def _health() -> None:
         op.execute(
             f"UPDATE everwatch.{table} SET failing = true WHERE status IN ('retrying', 'failed')"
         )
-    _index("observers", "failing", "name, grave", "failing")
+    where = "failing OR per_observer IS NOT NULL OR twin IS NOT NULL"
+    _index("observers", "failing", "name, grave", where)
     _add("observers", "error_at timestamptz")
     _add("rollouts", "at_fault json NOT NULL DEFAULT '[]'")
