@@ -27,7 +27,11 @@ class Child(process.Child):
 
 
 class Breakable:
-    """Mixed into a `Server`."""
+    """Mixed into a `Server`. `config` holds further settings, and applies at the next start."""
+
+    def __init__(self, folder, *, spec=None, config=None):
+        super().__init__(folder)
+        self.spec, self.config = spec or self.spec, {**self.config, **(config or {})}
 
     async def __aenter__(self):
         await self.start()

@@ -5,7 +5,6 @@ import pwd
 import shutil
 import signal
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,9 @@ from everwatch.cli.local.ports import LOOPBACK
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.server import USER, Server
 
-SPEC = "postgresql 18.*"
-
 # Postgres opens its data by absolute path. As `nobody` it may not pass through the folders above,
 # such as root's home, so it starts inside the data and names it this way.
 HERE = "/proc/self/cwd"
-
-DEFAULTS = {
-    "listen_addresses": LOOPBACK,
-    "unix_socket_directories": "",
-    # Enough for 50 services, at up to 8 each, and their managers.
-    "max_connections": "500",
-    # In the data folder, so that a killed server leaves nothing in /dev/shm.
-    "dynamic_shared_memory_type": "mmap",
-}
 
 
 def _account() -> dict[str, Any]:
@@ -47,15 +35,16 @@ def _hand_over(file: Path | int) -> None:
 
 
 class Postgres(Server):
-    """`config` holds further settings by their names in `postgresql.conf`."""
-
+    spec = "postgresql 18.*"
+    config = {
+        "listen_addresses": LOOPBACK,
+        "unix_socket_directories": "",
+        # Enough for 50 services, at up to 8 each, and their managers.
+        "max_connections": "500",
+        # In the data folder, so that a killed server leaves nothing in /dev/shm.
+        "dynamic_shared_memory_type": "mmap",
+    }
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
-
-    def __init__(
-        self, folder: Path, *, spec: str = SPEC, config: Mapping[str, object] | None = None
-    ) -> None:
-        super().__init__(folder, spec)
-        self.config = {**DEFAULTS, **(config or {})}
 
     @property
     def url(self) -> str:

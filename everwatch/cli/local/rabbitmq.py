@@ -1,15 +1,12 @@
 """A private RabbitMQ."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 from everwatch.cli.local.files import kept_secret, write_private
 from everwatch.cli.local.ports import LOOPBACK, Port
 from everwatch.cli.local.process import Child
 from everwatch.cli.local.server import USER, Server
-
-SPEC = "rabbitmq-server 4.2.*"
 
 # For the broker and its tools alike: no stray epmd, loopback only, and no spinning while idle.
 ERLANG_FLAGS = (
@@ -19,15 +16,11 @@ ERLANG_FLAGS = (
 
 
 class RabbitMQ(Server):
-    """`config` holds further lines of `rabbitmq.conf`. A change applies at the next start."""
-
+    spec = "rabbitmq-server 4.2.*"
     node = "everwatch@localhost"
 
-    def __init__(
-        self, folder: Path, *, spec: str = SPEC, config: Mapping[str, object] | None = None
-    ) -> None:
-        super().__init__(folder, spec)
-        self.config = dict(config or {})
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
         self._epmd = Port()
         self._distribution = Port()
 

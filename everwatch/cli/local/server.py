@@ -2,6 +2,7 @@
 
 import signal
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 
 from everwatch.cli.local.files import kept_secret
@@ -15,14 +16,16 @@ USER = "everwatch"
 class Server(ABC):
     """A server on loopback. Its port lasts as long as this object, its data as its folder."""
 
+    # Its package, and its settings by their names in its own configuration file.
+    spec: str
+    config: Mapping[str, object] = {}
     stop_signal = signal.SIGTERM
 
-    def __init__(self, folder: Path, spec: str) -> None:
+    def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder.resolve()
         self.data = self.folder / "data"
         self.log = self.folder / "server.log"
-        self.spec = spec
         self.port = Port()
         self.password = kept_secret(self.folder / "password")
         self.children: list[Child] = []

@@ -7,7 +7,7 @@ was given, and leaves a mark on the broker. Each later one is compared with both
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -102,12 +102,8 @@ class Installation:
 
     async def try_broker(self) -> None:
         """Refuse another installation's broker now, if it answers."""
-        connection = Connection()
-        with suppress(Unavailable):
-            try:
-                await self.dial(connection, "check")
-            finally:
-                connection.abort("closed by us")
+        with suppress(Unavailable), closing(Connection()) as connection:
+            await self.dial(connection, "check")
 
     async def dial(self, connection: Connection, role: str) -> None:
         """Open it, and raise `Mismatch` unless it leads to the installation's broker."""

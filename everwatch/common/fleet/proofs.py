@@ -17,7 +17,7 @@ from aio_pika import DeliveryMode, Message
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import messages, terms
 from everwatch.common.model.messages import Challenge, Proof
-from everwatch.common.postgres.database import Database, statements
+from everwatch.common.postgres.database import statements
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import (
     Channel,
@@ -45,13 +45,9 @@ class _Open(NamedTuple):
 class Proofs:
     """`unanswered` is given each challenge that no proof has met."""
 
-    def __init__(
-        self,
-        installation: Installation,
-        database: Database,
-        unanswered: Callable[[Challenge], None],
-    ) -> None:
-        self._installation, self._database, self._unanswered = installation, database, unanswered
+    def __init__(self, installation: Installation, unanswered: Callable[[Challenge], None]) -> None:
+        self._installation, self._database = installation, installation.database
+        self._unanswered = unanswered
         self._names, self._settings = installation.names, installation.settings
         self._link = Link(installation.dial, "proofs", self._use, self._lost, HEARTBEAT)
         # With another node to go to, there must be time left to use it.

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 from aio_pika.abc import AbstractQueue
 from aio_pika.exceptions import (
@@ -137,10 +137,7 @@ async def _exists(connection: Connection, queue: str) -> bool:
 
 @asynccontextmanager
 async def _connected(dial: Dial) -> AsyncIterator[Connection]:
-    connection = Connection()
-    try:
+    with closing(Connection()) as connection:
         await dial(connection, "upgrade")
         async with connection.guard():
             yield connection
-    finally:
-        connection.abort("closed by us")

@@ -56,7 +56,7 @@ class Watcher:
     ) -> None:
         self._installation, self._settings = installation, installation.settings
         self._databases, self._publisher, self._me, self._looked = databases, publisher, me, looked
-        self.proofs = Proofs(installation, databases[0], self._unanswered)
+        self.proofs = Proofs(installation, self._unanswered)
         self._probe = Probe(installation.dial)
         self._loop, self._bell = asyncio.get_running_loop(), Bell()
         self._alarmed_at = self._watch_until = self._doubted_at = -math.inf

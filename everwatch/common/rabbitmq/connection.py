@@ -109,6 +109,9 @@ class Connection:
             if late is not None:
                 late.cancel()
 
+    def close(self) -> None:
+        self.abort("closed by us")
+
     def abort(self, why: str = "no answer in time") -> None:
         if self.lost:
             return
@@ -138,7 +141,7 @@ class Link:
         self,
         dial: Dial,
         role: str,
-        use: Callable[[Connection], Awaitable[object]] | None = None,
+        use: Callable[[Connection], Awaitable[object]],
         on_lost: Callable[[], None] = lambda: None,
         heartbeat: int | None = None,
     ) -> None:
@@ -162,8 +165,7 @@ class Link:
                 await self._dial(connection, self._role)
                 self._connection = connection
                 async with connection.guard():
-                    if self._use is not None:
-                        await self._use(connection)
+                    await self._use(connection)
                     await asyncio.Future()
             except Mismatch:
                 raise
@@ -171,7 +173,7 @@ class Link:
                 outage.failed(error)
             finally:
                 stable.cancel()
-                connection.abort("closed by us")
+                connection.close()
             if connection.age > CONNECT_TIMEOUT + 1:
                 waits = pauses()
             await asyncio.sleep(next(waits))

@@ -27,4 +27,4 @@ class Probe:
 
     def close(self) -> None:
         if self._connection is not None:
-            self._connection.abort("closed by us")
+            self._connection.close()

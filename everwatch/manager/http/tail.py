@@ -70,7 +70,7 @@ class Tail(Response):
             await send({"type": "http.response.body"})
         finally:
             self._open.discard(connection)
-            connection.abort("closed by us")
+            connection.close()
 
     async def _subscribe(self, connection: Connection) -> str:
         names = self._manager.publisher.names

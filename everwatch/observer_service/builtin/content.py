@@ -6,10 +6,11 @@ Each library is imported by the first observer that needs it.
 import functools
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from everwatch.common.model.numbers import Number
 from everwatch.observer_service.builtin.web import HttpError
 
 if TYPE_CHECKING:
@@ -28,18 +29,8 @@ class Unmatched(HttpError):
     """`select` finds nothing in the page."""
 
 
-class _Number(float):
-    """Compares as a number in a JSON path's filter, and is written as it came."""
-
-    digits: str
-
-    def __new__(cls, digits: str) -> Self:
-        number = super().__new__(cls, digits)
-        number.digits = digits
-        return number
-
-
-_load = msgspec.json.Decoder(float_hook=_Number).decode
+# A `Number` compares as one in a JSON path's filter, and is written as it came.
+_load = msgspec.json.Decoder(float_hook=Number).decode
 # Sorted, since a server may give the same object's keys in any order.
 _dump = msgspec.json.Encoder(enc_hook=lambda n: msgspec.Raw(n.digits), order="sorted").encode
 
