@@ -240,3 +240,59 @@ async def test_the_copies_of_a_pair_keep_apart_and_take_turns(fleet):
     await client.stop("p", "g")
     await client.wait("p", "g")
     assert not live(fleet)
+
+
+async def test_a_restore_into_smaller_observers_keeps_every_item(api):
+    group = {"name": "g", "kind": "ticker", "allow_pending": True}
+    await api.client.create(**group, items=list("abcde"), per_observer=3)
+    await api.client.stop("g")
+    await api.client.create(**group, per_observer=2, restore=True)
+    assert [each.item for each in await api.client.items("g")] == list("abcde")
+
+
+YAML = """\
+- name: trades
+  kind: websocket
+  items: [btcusdt@trade, ethusdt@trade]
+  per_observer: 200
+  standby: true
+  params:
+    url: wss://feed.example/ws
+    subscribe: {method: SUBSCRIBE, params: ["${item}"], id: 1}   # repeats for each item
+    unsubscribe: {method: UNSUBSCRIBE, params: ["${item}"], id: 2}
+    items_per_frame: 50
+    frame_every: 250ms
+    id: [s, t]
+"""
+TOML = """\
+[[observers]]
+name = "trades"
+kind = "websocket"
+items = ["btcusdt@trade", "ethusdt@trade"]
+per_observer = 200
+standby = true
+
+[observers.params]
+url = "wss://feed.example/ws"
+subscribe = {method = "SUBSCRIBE", params = ["${item}"], id = 1}
+unsubscribe = {method = "UNSUBSCRIBE", params = ["${item}"], id = 2}
+items_per_frame = 50
+frame_every = "250ms"
+id = ["s", "t"]
+"""
+
+
+async def test_a_group_in_yaml_and_toml(fleet):
+    # The service only makes the kind known. It is gone before anything could dial the feed.
+    [service] = await start(fleet, "a")
+    await service.terminate()
+    (yaml := fleet.folder / "feed.yaml").write_text(YAML)
+    (toml := fleet.folder / "feed.toml").write_text(TOML)
+    applied = await fleet.cli("apply", "-f", yaml, "--allow-pending")
+    assert applied.returncode == 0, applied.stderr
+    [shown] = await fleet.client.list()
+    assert (shown.name, shown.item_count, shown.observers) == ("trades", 2, 1)
+    [exported] = (await fleet.client.export()).observers
+    assert exported["standby"] and exported["params"]["subscribe"]["params"] == ["${item}"]
+    diff = await fleet.cli("diff", "-f", toml)
+    assert (diff.returncode, "1 unchanged" in diff.stdout) == (0, True), diff

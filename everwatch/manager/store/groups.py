@@ -122,22 +122,26 @@ class EntryChanges(Changes):
         fields = entry.name, entry.kind, entry.pool, entry.spec, entry.labels
         limits = entry.per_observer, entry.max_per_service
         [(id, at)] = await self.connection.fetch(observers.SQL["create_group"], *fields, *limits)
-        if step.like is not None:
-            await self._revive(id, entry, step.like)
-        await self.change_items(id, entry.items or [], [])
+        surplus = [] if step.like is None else await self._revive(id, entry, step.like)
+        await self.change_items(id, entry.items or surplus, [])
         return Made(id, 0, at, None)
 
-    async def _revive(self, head: int, entry: Draft, like: int) -> None:
-        """Deal the items as a stopped group had them, so that each is where its state is."""
+    async def _revive(self, head: int, entry: Draft, like: int) -> list[str]:
+        """Deal the items as a stopped group had them, so that each is where its state is.
+
+        Returns those for which their observers no longer have room.
+        """
         wanted = None if entry.items is None else set(entry.items)
-        dealt, earlier = {}, {}
+        dealt, earlier, surplus = {}, {}, []
         for number, id, items in await self.connection.fetch(SQL["earlier"], like):
             if kept := [item for item in items if wanted is None or item in wanted]:
                 dealt[number], earlier[number] = kept[: entry.per_observer], id
+                surplus += kept[entry.per_observer :]
         shares: dict[int, _Share] = {}
         await self._hand_out(head, entry, dealt, shares, paused=False)
         await self._resize(shares.values(), ())
         await succession.restore(self.connection, {shares[n].id: id for n, id in earlier.items()})
+        return surplus
 
     async def _reshape(self, entry: Draft, before: Stored) -> None:
         """Any change to an entry that is, or becomes, more than a plain row."""
