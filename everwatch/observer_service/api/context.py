@@ -33,11 +33,12 @@ from everwatch.common.model.spec import WORD
 from everwatch.common.model.topics import check_topic
 from everwatch.common.util import masking
 from everwatch.observer_service.api.calls.caller import Caller
+from everwatch.observer_service.api.calls.emitter import NEW
 from everwatch.observer_service.api.calls.handlers import Handler, Handlers
 from everwatch.observer_service.api.calls.inbox import Inbox
 from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.errors import Fatal
-from everwatch.observer_service.api.standby.lead import HOLD
+from everwatch.observer_service.api.standby.lead import HEAD_START, HOLD
 from everwatch.observer_service.ipc.wire import Done
 
 T = TypeVar("T")
@@ -101,9 +102,14 @@ class Context:
         return items.now if items else frozenset()
 
     async def item_changes(self) -> AsyncIterator[tuple[frozenset[str], frozenset[str]]]:
-        """(added, removed) since this iterator's last. The first comes at once, and adds all."""
+        """(added, removed) since this iterator's last. The first adds them all."""
         copy = self._current()
         items = copy.supervisor.items.get(copy.id) or Items()
+        if copy.pair and copy.pair.second and copy.blind == NEW and len(items.now) > 1:
+            # Subscribing in step, each copy would be the first for some items, and the first
+            # events of the one that holds would be sent behind the leader's.
+            await copy.wait(asyncio.sleep(HEAD_START))
+            copy.fence(self)
         seen = items.now
         yield seen, frozenset()
         while True:

@@ -14,6 +14,8 @@ from everwatch.observer_service.api.standby.notes import IDS_A_NOTE, Note, keys_
 
 # Counted from when the oldest held event came: say so, and then publish it.
 CLAIM, HOLD = 0.5, 1.0
+# How long the second row of a new pair leaves the first to subscribe alone.
+HEAD_START = 2.0
 # A copy that has just connected may lack what the other holds, so it lets that claim first.
 NEWCOMERS_CLAIM = 0.65
 # For the first row and the second, when the other's claim has priority and nothing follows it.

@@ -30,7 +30,7 @@ class Pair:
     ) -> None:
         self._publish, self._note, self._gap = publish, note, gap
         self._loop = asyncio.get_running_loop()
-        self.lead = Lead(second=second)
+        self.second, self.lead = second, Lead(second=second)
         self._timer: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
         self._sight, self._exact = Sight(blind_since), False
