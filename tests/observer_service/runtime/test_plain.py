@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from decimal import Decimal
 
 import psutil
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 
 from everwatch import Fatal, RetryAfter, observer, retry
 from everwatch.cli.local.process import is_alive
+from everwatch.observer_service.api.calls.health import SETTLE
 from everwatch.observer_service.runtime import standalone
 from everwatch.testing import Trial
 from tests.harness import eventually
@@ -259,3 +261,23 @@ async def test_an_event_keeps_its_exact_digits():
         trial.deliver("price", Decimal("1.10000000000000000010"))
         await trial.finished()
     assert trial.state == {"digits": "1.10000000000000000010"}
+
+
+@observer()
+def plain_dialler(ctx):
+    if ctx.attempt == 1:
+        raise ConnectionError
+    with suppress(ConnectionError), ctx.connecting():
+        raise ConnectionError
+    time.sleep(1.5 * SETTLE)
+    ctx.log.info("waited")
+    with ctx.connecting():
+        ctx.log.info("connected")
+    time.sleep(60)
+
+
+async def test_a_connection_that_failed_is_no_recovery():
+    async with Trial(plain_dialler, expect=ConnectionError) as trial:
+        await trial.until(lambda: "waited" in trial.logs)
+        assert trial.failing
+        await trial.until(lambda: not trial.failing)

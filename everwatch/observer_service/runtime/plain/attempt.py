@@ -180,6 +180,11 @@ class _Attempt:
     def log(self, logger: str, level: int, text: str) -> None:
         logging.getLogger().handle(logging.LogRecord(logger, level, "", 0, text, None, None))
 
+    def leave(self, block: int, failed: bool) -> None:
+        """The error stays in the function's process. The block only learns that there was one."""
+        raised = (Exception, Exception(), None) if failed else (None, None, None)
+        self._targets[block].__exit__(*raised)
+
     def guard(self) -> None:
         """It is about to start a process."""
         family.guard()

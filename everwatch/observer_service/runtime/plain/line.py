@@ -122,8 +122,8 @@ class _Remote(Iterator[Any]):
     def __enter__(self) -> Any:
         return self._line.ask(self._number, "__enter__")
 
-    def __exit__(self, *_: object) -> None:
-        self._line.ask(self._number, "__exit__", None, None, None)
+    def __exit__(self, raised: object, *_: object) -> None:
+        self._line.ask(ATTEMPT, "leave", self._number, raised is not None)
 
     def __del__(self) -> None:
         self._line.dropped.append(self._number)
