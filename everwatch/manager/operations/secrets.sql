@@ -10,11 +10,12 @@ DELETE FROM everwatch.secrets WHERE name = $1 RETURNING name
 
 -- name: users
 -- The conditions are those of the index `observers_secrets`. A paused one reads the secret when it
--- is resumed.
+-- is resumed. A group's own row is left out, since its order would reach completed observers too.
 SELECT id, wanted = 'run' AND status NOT IN ('failed', 'completed'),
        status = 'failed' OR ending IS NOT DISTINCT FROM 'failed'
 FROM everwatch.observers
 WHERE grave = 0 AND strpos(spec::text, '"secrets"') > 0 AND (spec -> 'secrets')::jsonb ? $1
+  AND per_observer IS NULL
 
 -- name: lacking
 SELECT name FROM everwatch.services
