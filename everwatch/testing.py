@@ -8,12 +8,10 @@ async with Trial(counter, state={"total": 1}) as trial:
 
 import asyncio
 import logging
-import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
@@ -64,7 +62,7 @@ class Trial:
         **options: Any,
     ) -> None:
         if isinstance(params, BaseModel):
-            params = numbers.fields_of(params, by_alias=True)
+            params = numbers.fields_of(params, reveal=True, by_alias=True)
         listed = None if secrets is None else [*secrets]
         spec = Spec.model_validate({"params": params or {}, "secrets": listed, **options})
         self._run = run = _Recorded(_kind_of(kind), name, spec, expect)
@@ -73,7 +71,8 @@ class Trial:
         run.deal(items)
         if skip_backoff:
             run.longest_wait = 0.002
-        self._running = run.trying(secrets if isinstance(secrets, Mapping) else {})
+        run.secrets = dict(secrets) if isinstance(secrets, Mapping) else {}
+        self._running = run.trying()
         self.name = name
         #: Every event that has left it, in order, and the same by the way that it left.
         self.events, self.committed, self.emitted = run.events, run.committed, run.emitted
@@ -214,25 +213,21 @@ class _Recorded(Standalone):
         self._moving: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def trying(self, secrets: Mapping[str, str]) -> AsyncIterator[None]:
+    async def trying(self) -> AsyncIterator[None]:
         handler = _LogHandler(self)
         logging.getLogger().addHandler(handler)
         if log.level == logging.NOTSET:
             log.setLevel(logging.DEBUG)
-        with tempfile.TemporaryDirectory() as folder:
-            self.secrets_dir = Path(folder)
-            for name, secret in secrets.items():
-                (self.secrets_dir / name).write_text(secret, encoding="utf-8")
-            try:
-                async with self.running():
-                    try:
-                        yield
-                    finally:
-                        self.trap = None
-                        if self._moving is not None:
-                            await self._moving
-            finally:
-                logging.getLogger().removeHandler(handler)
+        try:
+            async with self.running():
+                try:
+                    yield
+                finally:
+                    self.trap = None
+                    if self._moving is not None:
+                        await self._moving
+        finally:
+            logging.getLogger().removeHandler(handler)
         self.check()
 
     def check(self) -> None:

@@ -33,6 +33,15 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def _revealed(given: Any) -> Any:
+    """An entry or its parameters, with the values of a model's secret fields."""
+    if isinstance(given, BaseModel):
+        return numbers.fields_of(given, reveal=True, exclude_unset=True)
+    if isinstance(given, Mapping) and isinstance(given.get("params"), BaseModel):
+        return {**given, "params": _revealed(given["params"])}
+    return given
+
+
 class Client:
     """Without arguments, it uses `EVERWATCH_URL` and `EVERWATCH_TOKEN`, or a running dev.
 
@@ -77,7 +86,7 @@ class Client:
             api.Observer,
             "POST",
             "observers",
-            _given(name=name, kind=kind, params=params, **fields),
+            _given(name=name, kind=kind, params=_revealed(params), **fields),
             headers=None if idempotency_key is None else {"Idempotency-Key": idempotency_key},
             allow_pending=allow_pending,
             restore=restore,
@@ -94,7 +103,7 @@ class Client:
         body: dict[str, Any] = (
             dict(entries)
             if isinstance(entries, api.Manifest | Mapping)
-            else {"observers": [*entries]}
+            else {"observers": [*map(_revealed, entries)]}
         )
         rollout = {} if rollback is True else None if rollback is False else rollback
         body |= _given(rollback=rollout, **options)

@@ -120,16 +120,22 @@ def _as_written(value: Any) -> Any:
 encode = msgspec.json.Encoder(enc_hook=_as_written).encode
 
 
-def fields_of(model: Any, **options: Any) -> Any:
-    """Any pydantic model as JSON values. Its own JSON rounds a `Number`, and quotes a `Decimal`."""
-    return _restored(model.model_dump(mode="json", **options), model.model_dump(**options))
+def fields_of(model: Any, *, reveal: bool = False, **options: Any) -> Any:
+    """Any pydantic model as JSON values. Its own JSON rounds a `Number`, and quotes a `Decimal`.
+
+    With `reveal`, a `SecretStr` gives its value instead of stars, as parameters need.
+    """
+    return _restored(model.model_dump(mode="json", **options), model.model_dump(**options), reveal)
 
 
-def _restored(dumped: Any, held: Any) -> Any:
+def _restored(dumped: Any, held: Any, reveal: bool) -> Any:
     if isinstance(dumped, dict) and isinstance(held, dict):
-        return {key: _restored(item, held.get(key)) for key, item in dumped.items()}
+        return {key: _restored(item, held.get(key), reveal) for key, item in dumped.items()}
     if isinstance(dumped, list) and isinstance(held, list | tuple) and len(dumped) == len(held):
-        return list(map(_restored, dumped, held))
+        return [_restored(item, own, reveal) for item, own in zip(dumped, held, strict=True)]
+    if reveal and hasattr(held, "get_secret_value") and isinstance(dumped, str):
+        value = held.get_secret_value()
+        return value.decode() if isinstance(value, bytes) else value
     if isinstance(held, Decimal) and dumped == str(held):
         return load(digits_of(held))
     return held if isinstance(held, Number) and dumped == held else dumped

@@ -43,7 +43,8 @@ def resolve(
             raise Fatal(references.unlisted(name))
         if access.unreadable and name in access.unreadable:
             raise MissingSecret(access.unreadable[name])
-        secret = (access.stored or {}).get(name) or _read(name, folder)
+        stored = access.stored or {}
+        secret = stored[name] if name in stored else _read(name, folder)
         hide(secret)
         return spell(secret)
 

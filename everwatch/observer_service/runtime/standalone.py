@@ -101,6 +101,8 @@ class Standalone:
         self.epoch = self.failures = 0
         self.longest_wait = math.inf
         self.stored: dict[str, bytes] = {}
+        # As if stored, so they come before the machine's variables.
+        self.secrets: dict[str, str] = {}
         self.state_version = kind.info.version
         self.mailbox = Mailbox()
         self.items = Items()
@@ -153,6 +155,7 @@ class Standalone:
         kind, state = self.kind.info.name, dict(self.stored)
         begin = wire.Begin(1, self.epoch, self.name, kind, spec, self.failures, state=state)
         begin.failing, begin.state_version = self.failing, self.state_version
+        begin.secrets = self.secrets
         begin.seen = (self.copy.blind or self.copy.seen) if self.epoch > 1 else None
         self.client, self.fetch = _LocalClient(self), None
         self.client.items[begin.id] = self.items
