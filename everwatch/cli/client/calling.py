@@ -1,4 +1,4 @@
-"""A client's calls to observers. Those of one turn of the loop travel in one request."""
+"""A client's calls to observers. Those that are made together travel in one request."""
 
 import asyncio
 import time
@@ -16,6 +16,9 @@ from everwatch.common.util.loops import chunks_by
 
 # Requests under way. Further calls wait for one to end, and then go together.
 MOST_REQUESTS = 256
+# A request costs as much as twenty calls in it, so under load requests are kept apart: by this
+# much for each other call in flight, up to a limit. A lone call never waits.
+GAP_A_CALL, LONGEST_GAP = 25e-6, 0.004
 # Behind one address there may be several managers, and new ones after each deploy.
 MOST_CLOCKS = 32
 
@@ -33,6 +36,7 @@ class Calling:
         self._http = http.another(MOST_REQUESTS, 2 * calls.MAX_TIMEOUT)
         self._clocks: defaultdict[str, calls.FarClock] = defaultdict(calls.FarClock)
         self._waiting: list[_Call] = []
+        self._in_flight, self._flushed_at = 0, 0.0
         self._requests: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
@@ -51,9 +55,11 @@ class Calling:
         call = _Call(name, method, data, time.monotonic() + timeout, loop.create_future())
         timer = loop.call_later(timeout, _expire, call, timeout)
         self._add(call)
+        self._in_flight += 1
         try:
             outcome, body = await call.result
         finally:
+            self._in_flight -= 1
             timer.cancel()
         if outcome != calls.OK:
             raise error_for(outcome, numbers.load(body))
@@ -61,10 +67,13 @@ class Calling:
 
     def _add(self, call: _Call) -> None:
         if not self._waiting:
-            asyncio.get_running_loop().call_soon(self._flush)
+            gap = min(self._in_flight * GAP_A_CALL, LONGEST_GAP)
+            wait = self._flushed_at + gap - time.monotonic()
+            asyncio.get_running_loop().call_later(max(wait, 0), self._flush)
         self._waiting.append(call)
 
     def _flush(self) -> None:
+        self._flushed_at = time.monotonic()
         waiting, self._waiting = [call for call in self._waiting if not call.result.done()], []
         for batch in chunks_by(waiting, lambda c: len(c.data) + calls.OVERHEAD, calls.BATCH_BYTES):
             if len(self._requests) < MOST_REQUESTS:
@@ -74,8 +83,9 @@ class Calling:
                 self._waiting += batch
 
     def _ended(self, request: asyncio.Task[None]) -> None:
+        was_full = len(self._requests) >= MOST_REQUESTS
         self._requests.discard(request)
-        if self._waiting:
+        if was_full:
             self._flush()
 
     async def _request(self, batch: list[_Call]) -> None:
