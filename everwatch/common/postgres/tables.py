@@ -33,6 +33,10 @@ Key = Text(collation="C")
 _DRAWN = "left(gen_random_uuid()::text, 8)"
 
 
+def table(name: str, *parts: Any, **options: Any) -> Table:
+    return Table(name, metadata, *parts, **options)
+
+
 def serial(name: str = "id") -> Column[int]:
     return Column(name, BigInteger, Identity(), primary_key=True)
 
@@ -50,9 +54,8 @@ def partial(name: str, *columns: str, where: str) -> Index:
 
 
 # One row, with id 1.
-Table(
+table(
     "fleet",
-    metadata,
     key("id", Integer),
     # The highest epoch of any purged observer. New ones start above it.
     column("epoch_floor", BigInteger, "0"),
@@ -70,9 +73,8 @@ Table(
 )
 
 # One row, with id 1: what every process must agree on. See `installation`.
-Table(
+table(
     "installation",
-    metadata,
     key("id", Integer),
     column("identity", Text, _DRAWN),
     column("prefix", Text),
@@ -86,9 +88,8 @@ Table(
     Column("lineage", Text, server_default=text("everwatch.lineage()")),
 )
 
-services = Table(
+services = table(
     "services",
-    metadata,
     serial(),
     column("name", Text),
     # The name while it lives, else null. A key, so that clearing it waits for claims under way.
@@ -126,9 +127,8 @@ services = Table(
 )
 
 # As last registered. They outlive their services, so that an idle pool can take orders.
-kinds = Table(
+kinds = table(
     "kinds",
-    metadata,
     key("name", Text),
     key("pool", Text),
     column("info", JSON),
@@ -138,11 +138,10 @@ kinds = Table(
 )
 
 # `demand` is never less than the number of the pool's observers that need a slot.
-pools = Table("pools", metadata, key("name", Text), column("demand", BigInteger, "0"))
+pools = table("pools", key("name", Text), column("demand", BigInteger, "0"))
 
-observers = Table(
+observers = table(
     "observers",
-    metadata,
     serial(),
     column("name", Key),
     # 0 until it is deleted and then its id, which frees the name. -1 while it is still stopping,
@@ -248,18 +247,16 @@ observers = Table(
 )
 
 # Which observer of a group has each item. A standby has those of its twin.
-items = Table(
+items = table(
     "items",
-    metadata,
     key("head", BigInteger),
     key("item", Key),
     column("observer", BigInteger),
     Index("items_observer", "observer"),
 )
 
-history = Table(
+history = table(
     "history",
-    metadata,
     key("observer", BigInteger),
     key("n", BigInteger),
     column("at", Time, "now()"),
@@ -274,9 +271,8 @@ history = Table(
 )
 
 # History that is not yet on the events exchange: one row for each statement that wrote some.
-announcements = Table(
+announcements = table(
     "announcements",
-    metadata,
     serial(),
     column("at", Time, "now()"),
     column("observers", ARRAY(BigInteger)),
@@ -284,13 +280,10 @@ announcements = Table(
 )
 
 # History events a minute. The row for the minute at Unix time 0 holds the total of all time.
-activity = Table(
-    "activity", metadata, key("minute", Time), key("event", Text), column("count", BigInteger)
-)
+activity = table("activity", key("minute", Time), key("event", Text), column("count", BigInteger))
 
-Table(
+table(
     "idempotency",
-    metadata,
     key("key", Key),
     column("fingerprint", Text),
     column("observer", BigInteger),
@@ -298,9 +291,7 @@ Table(
     Index("idempotency_at", "at"),
 )
 
-state = Table(
-    "state", metadata, key("observer", BigInteger), key("key", Key), column("value", LargeBinary)
-)
+state = table("state", key("observer", BigInteger), key("key", Key), column("value", LargeBinary))
 
 
 def envelope() -> list[Column[Any]]:
@@ -308,9 +299,8 @@ def envelope() -> list[Column[Any]]:
     return [*texts, column("body", LargeBinary), column("time", Double)]
 
 
-outbox = Table(
+outbox = table(
     "outbox",
-    metadata,
     serial(),
     *envelope(),
     # Of a batch: its events' ids, and how many it holds beyond the first.
@@ -320,13 +310,12 @@ outbox = Table(
 )
 
 # Committed events that the broker would not take.
-oversized = Table("oversized", metadata, serial(), *envelope(), column("at", Time, "now()"))
+oversized = table("oversized", serial(), *envelope(), column("at", Time, "now()"))
 
-refusals = Table("refusals", metadata, key("reason", Text), column("count", BigInteger))
+refusals = table("refusals", key("reason", Text), column("count", BigInteger))
 
-Table(
+table(
     "subscriptions",
-    metadata,
     key("observer", BigInteger),
     key("pattern", Key),
     column("stem", Key),
@@ -334,11 +323,10 @@ Table(
 )
 
 # The keys with which the inbox queue is bound to the events exchange.
-Table("bindings", metadata, key("pattern", Key))
+table("bindings", key("pattern", Key))
 
-inbox = Table(
+inbox = table(
     "inbox",
-    metadata,
     serial("seq"),
     column("observer", BigInteger),
     *envelope(),
@@ -357,12 +345,11 @@ inbox = Table(
     partial("inbox_shared", "shared", where="shared IS NOT NULL AND state <> 'done'"),
 )
 
-Table("bodies", metadata, serial(), column("body", LargeBinary))
+table("bodies", serial(), column("body", LargeBinary))
 
 # Inboxes that have been large. `fill` is the share of the limit, as last measured.
-backlogs = Table(
+backlogs = table(
     "backlogs",
-    metadata,
     key("observer", BigInteger),
     column("fill", Double),
     column("missed", BigInteger, "0"),
@@ -370,20 +357,18 @@ backlogs = Table(
 )
 
 # On their way to `backlogs.missed`: appended here, so that deliveries wait for no row.
-Table("misses", metadata, serial(), column("observer", BigInteger), column("count", BigInteger))
+table("misses", serial(), column("observer", BigInteger), column("count", BigInteger))
 
-secrets = Table(
+secrets = table(
     "secrets",
-    metadata,
     key("name", Key),
     column("key_id", Text),
     column("ciphertext", LargeBinary),
     column("changed_at", Time, "now()"),
 )
 
-budgets = Table(
+budgets = table(
     "budgets",
-    metadata,
     key("name", Text),
     column("rate", Text),
     # Unix seconds on the database's clock; see `rate_window`.
@@ -393,9 +378,8 @@ budgets = Table(
 )
 
 # See `questions`.
-Table(
+table(
     "questions",
-    metadata,
     serial(),
     column("service", BigInteger),
     column("kind", Text),
@@ -407,18 +391,16 @@ Table(
 
 # These two are written often and may be lost in a crash of Postgres.
 _UNLOGGED = ["UNLOGGED"]
-beats = Table(
+beats = table(
     "beats",
-    metadata,
     key("observer", BigInteger),
     column("at", Time),
     # Up to when the broker has what it emitted, if that is earlier. A gap would begin there.
     Column("sent", Time),
     prefixes=_UNLOGGED,
 )
-logs = Table(
+logs = table(
     "logs",
-    metadata,
     key("observer", BigInteger),
     serial(),
     column("at", Time),
@@ -429,9 +411,8 @@ logs = Table(
     prefixes=_UNLOGGED,
 )
 
-rollouts = Table(
+rollouts = table(
     "rollouts",
-    metadata,
     serial(),
     column("status", Text, "'running'"),
     column("reason", Text, "''"),
@@ -445,9 +426,8 @@ rollouts = Table(
     column("at_fault", JSON, "'[]'"),
 )
 
-rollout_steps = Table(
+rollout_steps = table(
     "rollout_steps",
-    metadata,
     key("rollout", BigInteger),
     key("n", Integer),
     column("name", Key),

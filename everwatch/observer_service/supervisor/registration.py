@@ -66,15 +66,13 @@ async def _enter(
     previous: int | None,
 ) -> int | None:
     who = (settings.name, settings.pool, settings.version, socket.gethostname(), os.getpid())
+    infos = [info.model_dump_json() for info in kinds.values()]
+    abilities = Keyring(settings.encryption_keys).ids, *offers.record(infos)
     async with database.transaction() as connection:
         me: int | None = await connection.fetchval(
-            SQL["register"], *who, capacity, list(kinds), settings.term, previous
+            SQL["register"], *who, capacity, list(kinds), settings.term, previous, *abilities
         )
         if me is not None:
-            if key_ids := Keyring(settings.encryption_keys).ids:
-                await connection.execute(SQL["keys"], me, key_ids)
-            infos = [info.model_dump_json() for info in kinds.values()]
-            await connection.execute(SQL["offer"], me, *offers.record(infos))
             changed = await connection.fetch(SQL["kinds"], settings.pool, me, list(kinds), infos)
             secret = [
                 (name, settings.pool, json.dumps(schema, sort_keys=True))

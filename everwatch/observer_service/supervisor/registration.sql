@@ -1,18 +1,13 @@
 -- name: register
 INSERT INTO everwatch.services
-    (name, live_name, pool, version, host, pid, capacity, kinds, draining, lease_until)
+    (name, live_name, pool, version, host, pid, capacity, kinds, draining, lease_until,
+     key_ids, code, offers)
 VALUES ($1, $1, $2, $3, $4, $5, $6, $7, coalesce(
     -- A drain outlasts a new registration by the same process.
     (SELECT draining FROM everwatch.services WHERE id = $9), false
-), now() + make_interval(secs => $8))
+), now() + make_interval(secs => $8), $10, $11, $12::text::json)
 ON CONFLICT (live_name) DO NOTHING
 RETURNING id
-
--- name: keys
-UPDATE everwatch.services SET key_ids = $2 WHERE id = $1
-
--- name: offer
-UPDATE everwatch.services SET code = $2, offers = $3::text::json WHERE id = $1
 
 -- name: secret_schema
 UPDATE everwatch.kinds SET secret_schemas = array_append(secret_schemas, $3)
