@@ -145,7 +145,7 @@ async def test_dev_is_private_and_leaves_nothing_when_killed(desk):
 
     await dev.kill(alone=True)
     await eventually(lambda: not any(map(is_alive, family)))
-    find = "from everwatch.cli.local.discovery import find_dev; print(find_dev())"
+    find = "from everwatch.cli.client.discovery import find_dev; print(find_dev())"
     assert subprocess.check_output([EVERWATCH[0], "-c", find], env=desk.variables) == b"None\n"
 
     await desk.dev()

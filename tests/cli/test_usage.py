@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from everwatch import Client, EverwatchError, Refused, Unreachable
+from everwatch.cli.client.discovery import announce
 from everwatch.cli.client.transport import locate
-from everwatch.cli.local.discovery import announce
 from everwatch.cli.local.ports import LOOPBACK, Port
 from everwatch.cli.main import app
 from tests.harness.nodes import EVERWATCH, ROOT, environment

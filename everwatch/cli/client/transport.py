@@ -29,7 +29,7 @@ def locate(url: str | None, token: str | None) -> tuple[URL, str]:
     url = url or os.environ.get("EVERWATCH_URL")
     token = (token or os.environ.get("EVERWATCH_TOKEN", "")).strip()
     if not (url and token) and sys.platform == "linux":
-        from everwatch.cli.local.discovery import find_dev
+        from everwatch.cli.client.discovery import find_dev
 
         # A dev's token goes to that dev alone.
         if (dev := find_dev()) and (not url or url.rstrip("/") == dev[0]):

@@ -30,7 +30,7 @@ def stale_code() -> str | None:
     """What to say, if the manager is an `everwatch dev` whose code has been edited since."""
     if sys.platform != "linux":
         return None
-    from everwatch.cli.local import discovery
+    from everwatch.cli.client import discovery
 
     return discovery.stale_code(address()[0])
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from everwatch.cli.client.discovery import announce, data_folder
 from everwatch.cli.local import guide
 from everwatch.cli.local.demo import start_demo, start_exchange
-from everwatch.cli.local.discovery import announce, data_folder
 from everwatch.cli.local.files import write_private
 from everwatch.cli.local.install import try_lock
 from everwatch.cli.local.reloading import Code

@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from everwatch.cli.local.discovery import STALE
+from everwatch.cli.client.discovery import STALE
 from everwatch.cli.local.files import write_private
 from everwatch.cli.local.guide import say
 from everwatch.cli.local.process import Child
