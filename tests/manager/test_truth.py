@@ -128,7 +128,8 @@ async def test_without_the_broker_a_killed_service_is_in_doubt(fleet):
     b = await fleet.service("b", proxied=True)
     assert (await fleet.client.overview()).pools[0].survives_loss
 
-    for node in (manager, a, b):
+    # Last, or another might see its witness close, and rightly bury it.
+    for node in (manager, b, a):
         node.broker.cut()
 
     async def troubled():
