@@ -38,3 +38,9 @@ async def packed(ctx: Context, params: Packed) -> None:
                     ctx.beat()
                 tick()
                 await asyncio.sleep(0.1)
+
+
+@observer("thousand", finite=True)
+async def thousand(ctx: Context) -> None:
+    numbers = range(1000)
+    await ctx.emit_many("many", [b"%d" % n for n in numbers], [f"n{n}" for n in numbers])

@@ -117,6 +117,10 @@ class InboxRouter:
             await inboxes.in_parts(events, self._deliver)
 
     async def _deliver(self, events: Sequence[Envelope], most: int | None) -> None:
+        if most is None and len(singles := batches.singles(events)) > 1:
+            # Unlike a lone event, a lone batch can be halved.
+            await inboxes.in_parts(singles, self._deliver)
+            return
         async with self._database.transaction(LONG) as connection:
             dispatch = await inboxes.deliver(connection, events, most)
         self._publisher.dispatch(dispatch)
