@@ -242,6 +242,17 @@ async def test_the_copies_of_a_pair_keep_apart_and_take_turns(fleet):
     assert not live(fleet)
 
 
+async def test_a_new_observer_takes_the_room_of_a_second_copy(fleet):
+    await start(fleet, "a", "b")
+    limits = {"per_observer": 1, "max_per_service": 1, "standby": True}
+    await fleet.client.apply([entry(fleet, "g", items=["x"], **limits)])
+    await eventually(lambda: shares(fleet) == [("g.1", "x")] * 2)
+    await fleet.client.add_items("g", "y")
+    await eventually(lambda: shares(fleet) == [("g.1", "x"), ("g.2", "y")])
+    assert sorted(run.service for run in live(fleet)) == ["a", "b"]
+    assert len(fleet.journal.starts("g.1")) == 2
+
+
 async def test_a_restore_into_smaller_observers_keeps_every_item(api):
     group = {"name": "g", "kind": "ticker", "allow_pending": True}
     await api.client.create(**group, items=list("abcde"), per_observer=3)

@@ -136,6 +136,38 @@ def test_none_gets_a_second_copy_before_each_has_a_first(services, observers, mo
     assert len({s.id // 2 for s in floor.seats if s.owner}) == min(observers, services * most)
 
 
+@given(st.integers(1, 3), st.integers(1, 8), st.integers(1, 4))
+def test_a_lower_limit_ends_second_copies_before_only_ones(services, observers, most):
+    floor = Floor([50] * services, observers, True, None)
+    floor.rest()
+    for seat in floor.seats:
+        seat.most = most
+    floor.rest()
+    assert len({s.id // 2 for s in floor.seats if s.owner}) == min(observers, services * most)
+
+
+def test_a_lower_limit_never_ends_both_copies_while_another_pair_keeps_both():
+    floor = Floor([50, 50], 4, True, None)
+    floor.rest()
+    for seat in floor.seats:
+        seat.most = 2
+    floor.round()
+    assert len({s.id // 2 for s in floor.seats if s.owner}) == 4
+
+
+@given(st.integers(1, 3), st.integers(1, 4), st.integers(1, 8), st.integers(1, 4), st.booleans())
+def test_a_new_observer_gets_the_room_of_a_second_copy(services, early, late, most, by_capacity):
+    limits = ([most] * services, None) if by_capacity else ([50] * services, most)
+    floor = Floor(limits[0], early + late, True, limits[1])
+    floor.seats, later = floor.seats[: 2 * early], floor.seats[2 * early :]
+    floor.rest()
+    floor.seats += later
+    floor.round(lambda seat: False)
+    assert spreading.NOWHERE not in floor.round(lambda seat: False).targets.values()
+    floor.rest()
+    assert len({s.id // 2 for s in floor.seats if s.owner}) == min(early + late, services * most)
+
+
 ago = st.none() | st.floats(0, 100)
 states = st.tuples(ago, st.booleans(), ago, ago)
 

@@ -80,8 +80,16 @@ class _Floor:
                 self._found.waiting += 1
         # Of a pair that must part, the standby goes.
         placed = sorted((s for s in free if s.owner is not None), key=lambda s: not s.standby)
+        only = []
         for seat in placed:
+            if self._twin(seat)[0] is None:
+                only.append(seat)
+            else:
+                self._correct(seat, seat.owner in leaving)
+        # So where a service has too many, an observer's only copy is the last to go.
+        for seat in only:
             self._correct(seat, seat.owner in leaving)
+        self._make_room(waiting, placed)
         if even and self._members:
             shares = even_loads(list(self._members.values()))
             for seat in self._fullest_first(placed):
@@ -89,6 +97,23 @@ class _Floor:
                     self._even(seat, self._members[seat.owner], shares)
         self._found.crowded = {s.id for s in self._seats.values() if self._crowded(s)}
         return self._found
+
+    def _make_room(self, waiting: Iterable[Seat], placed: Iterable[Seat]) -> None:
+        """An observer that has no copy gets the room of a second copy in its group."""
+        # One that is on its way out may leave room enough.
+        unsettled = {
+            s.family for s in self._seats.values() if s.owner and (s.busy or s.target is not None)
+        }
+        uncovered: dict[int, list[Seat]] = {}
+        for seat in waiting:
+            if not (seat.standby or seat.place or self._twin(seat)[0] or seat.family in unsettled):
+                uncovered.setdefault(seat.family, []).append(seat)
+        for seat in placed:
+            needy, owner = uncovered.get(seat.family), self._members.get(seat.owner or NOWHERE)
+            spare = seat.standby and self._twin(seat)[1] is not None
+            if spare and needy and owner and owner.can_run(needy[-1].need):
+                needy.pop()
+                self._send(seat, NOWHERE)
 
     def _fullest_first(self, seats: Sequence[Seat]) -> Iterator[Seat]:
         """Each from the service that has the most of its family, counting the moves so far."""
