@@ -14,6 +14,7 @@ from everwatch.cli.local.ports import LOOPBACK, Port
 from tests.harness import eventually
 
 SCRIPT, BATCH, STANDBY = "`websockets` and aio-pika", "`batch`", "`batch`, ids and `standby`"
+UNICORN = "unicorn-binance-websocket-api and aio-pika"
 RATES = 1000, 100_000
 WARM_UP, WINDOW = 3, 3
 
@@ -30,12 +31,13 @@ async def run(rig):
     rig.table.title = "Ten sockets of 150-byte trades into a durable queue"
     rates = [rig.options.size] if rig.options.size else RATES
     for _ in rig.runs():
-        for way in (SCRIPT, BATCH, STANDBY):
+        for way in (SCRIPT, UNICORN, BATCH, STANDBY):
             await rig.attempt(most, way)
             for rate in rates:
                 await rig.attempt(delay, way, rate)
     rig.table.ratios(BATCH, SCRIPT, "`batch` ÷ script", ["Trades a second"])
     rig.table.ratios(STANDBY, SCRIPT, "`standby` ÷ script", ["Trades a second"])
+    rig.table.ratios(BATCH, UNICORN, "`batch` ÷ unicorn", ["Trades a second"])
     rig.table.notes.append(
         "Trades are counted in the queue, each once. With `standby` two services each read "
         "every trade. The delay is from the feed's write to a consumer's receipt."
@@ -49,6 +51,9 @@ async def _start(site, way, rate):
     url = f"ws://{LOOPBACK}:{port}"
     if way == SCRIPT:
         site.workers["script"] = site.script("script", "trades", "follow", url)
+        return
+    if way == UNICORN:
+        site.workers["unicorn"] = site.script("unicorn", "unicorn", url)
         return
     await site.start(2 * SOCKETS, ["a", "b"] if way == STANDBY else ["a"], "authoring_kinds")
     ids, standby = ({"id": ["s", "t"]}, {"standby": True}) if way == STANDBY else ({}, {})

@@ -1,11 +1,12 @@
 """A busy feed, and a script that follows it: `python -m benchmarks.workers.trades JOB ARGUMENTS`.
 
-A path is a stream's number. All who follow a stream get the same trades, at the slowest's pace.
+A path holds a stream's number. All who follow a stream get the same trades, at the slowest's pace.
 A trade's `t` is when it was sent, in microseconds of the monotonic clock, and three more digits.
 """
 
 import asyncio
 import os
+import re
 import sys
 from time import monotonic
 
@@ -45,7 +46,7 @@ class _Follower(asyncio.Protocol):
         for event in self._protocol.events_received():
             if isinstance(event, Request):
                 self._protocol.send_response(self._protocol.accept(event))
-                self._stream = self._streams[int(event.path[1:])]
+                self._stream = self._streams[int(re.search(r"\d+", event.path)[0])]
                 self._stream.add(self)
         for part in self._protocol.data_to_send():
             self.transport.write(part) if part else self.transport.close()
@@ -79,20 +80,27 @@ async def serve(port, rate):
     await asyncio.gather(*(_stream(*stream, each) for stream in enumerate(streams)))
 
 
+async def events_exchange():
+    connection = await aio_pika.connect(os.environ["BENCH_BROKER"])
+    channel = await connection.channel(publisher_confirms=True)
+    return await channel.get_exchange(f"{os.environ['BENCH_PREFIX']}.events")
+
+
+async def publish(exchange, waiting, arrived, taken):
+    """Batches by load, with confirms."""
+    while await arrived.wait():
+        arrived.clear()
+        body = b"[%b]" % b",".join(waiting)
+        waiting.clear()
+        taken.set()
+        message = aio_pika.Message(body, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
+        await exchange.publish(message, "bench.trades")
+
+
 async def _follow(url, exchange):
     waiting, arrived, taken = [], asyncio.Event(), asyncio.Event()
-
-    async def publish():
-        while await arrived.wait():
-            arrived.clear()
-            body = b"[%b]" % b",".join(waiting)
-            waiting.clear()
-            taken.set()
-            message = aio_pika.Message(body, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
-            await exchange.publish(message, "bench.trades")
-
     async with connect(url, compression=None, proxy=None) as socket, asyncio.TaskGroup() as tasks:
-        tasks.create_task(publish())
+        tasks.create_task(publish(exchange, waiting, arrived, taken))
         while True:
             waiting.append(await socket.recv(decode=False))
             arrived.set()
@@ -102,10 +110,7 @@ async def _follow(url, exchange):
 
 
 async def follow(url):
-    """Batches by load, up to 500 to a message, with confirms."""
-    connection = await aio_pika.connect(os.environ["BENCH_BROKER"])
-    channel = await connection.channel(publisher_confirms=True)
-    exchange = await channel.get_exchange(f"{os.environ['BENCH_PREFIX']}.events")
+    exchange = await events_exchange()
     await asyncio.gather(*(_follow(f"{url}/{number}", exchange) for number in range(SOCKETS)))
 
 
