@@ -68,7 +68,9 @@ async def test_finite():
         async with Trial(kind) as trial:
             assert await trial.finished() == "completed"
 """
-    (tmp_path / "test_page.py").write_text("\n".join([*blocks("observers", "python"), finite]))
+    pages = ("observers", "processes", "events", "testing")
+    code = [block for name in pages for block in blocks(name, "python")]
+    (tmp_path / "test_page.py").write_text("\n".join([*code, finite]))
     passes(tmp_path / "test_page.py", "--asyncio-mode=auto")
 
 
