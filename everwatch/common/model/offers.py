@@ -39,6 +39,7 @@ class Offer:
     def __init__(self, info: KindInfo) -> None:
         self.info = info
         what = [info.name, info.version, info.rules or info.params_schema, info.fields]
+        what += [info.options.subscribes, info.options.budget]
         self.digest = hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:16]
         self.knows_every_option = Entry.model_fields.keys() <= set(info.fields)
 

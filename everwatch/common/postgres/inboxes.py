@@ -1,7 +1,7 @@
 """Subscriptions, and the delivery of events to the inboxes that they match."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -10,6 +10,7 @@ from everwatch.common.model import batches, topics
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import Envelope
 from everwatch.common.model.spec import in_force
+from everwatch.common.postgres import offers
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks_by
 
@@ -45,14 +46,35 @@ async def in_parts(
 
 
 async def subscribe(connection: Connection, observers: Sequence[int]) -> None:
-    """Make the subscriptions of these observers match their specs and kinds."""
-    wanted = [
-        (observer, pattern, topics.stem(pattern))
-        for observer, own, preset in await connection.fetch(SQL["patterns"], observers)
-        for pattern in set(msgspec.json.decode(in_force(own, preset) or "[]"))
-    ]
-    await connection.execute(SQL["unsubscribe"], observers)
-    await connection.execute(SQL["subscribe"], *columns(wanted, 3))
+    """Make the subscriptions of these observers match their specs and kinds.
+
+    A kind is as the live code that is to run the observer has it, or else as last registered.
+    """
+    live = {
+        offer.digest: offer.info.options.subscribes
+        for service, code in await connection.fetch(SQL["codes"])
+        for offer in (await offers.of(connection, service, code)).values()
+    }
+    wanted = {
+        observer: in_force(_load(own), live[checked] if checked in live else _load(preset))
+        for observer, own, preset, checked in await connection.fetch(SQL["patterns"], observers)
+    }
+    await set_patterns(connection, wanted)
+
+
+def _load(patterns: str | None) -> list[str] | None:
+    return msgspec.json.decode(patterns or "null", type=list[str] | None)
+
+
+async def set_patterns(connection: Connection, wanted: Mapping[int, list[str] | None]) -> None:
+    """One statement, which writes only what differs."""
+    rows = [(id, each, topics.stem(each)) for id, some in wanted.items() for each in some or ()]
+    await connection.execute(SQL["subscribe"], *columns(rows, 3), list(wanted))
+
+
+async def subscribed(connection: Connection, observers: Sequence[int]) -> set[int]:
+    """Those of them that have any subscription."""
+    return {id for (id,) in await connection.fetch(SQL["subscribed"], observers)}
 
 
 async def deliver(

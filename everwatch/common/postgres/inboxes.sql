@@ -22,19 +22,29 @@ SELECT * FROM unnest(
 ON CONFLICT (observer, event_id, scope) DO NOTHING
 
 -- name: patterns
-SELECT o.id, o.spec ->> 'subscribes', k.info -> 'options' ->> 'subscribes'
+SELECT o.id, o.spec ->> 'subscribes', k.info -> 'options' ->> 'subscribes', o.checked
 FROM everwatch.observers o LEFT JOIN LATERAL (
     -- A pool that has had no service yet borrows the kind from another.
     SELECT info FROM everwatch.kinds WHERE name = o.kind ORDER BY pool <> o.pool, service DESC LIMIT 1
 ) k ON true
 WHERE o.id = ANY($1::bigint[])
 
--- name: unsubscribe
-DELETE FROM everwatch.subscriptions WHERE observer = ANY($1::bigint[])
+-- name: codes
+SELECT min(id), code FROM everwatch.services WHERE live_name IS NOT NULL GROUP BY code
+
+-- name: subscribed
+SELECT observer FROM everwatch.subscriptions WHERE observer = ANY($1::bigint[])
 
 -- name: subscribe
-WITH added AS (
+WITH gone AS (
+    DELETE FROM everwatch.subscriptions
+    WHERE observer = ANY($4::bigint[])
+      AND (observer, pattern) NOT IN (SELECT * FROM unnest($1::bigint[], $2::text[]))
+    RETURNING observer
+), added AS (
     INSERT INTO everwatch.subscriptions (observer, pattern, stem)
-    SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[])
+    SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[]) ON CONFLICT DO NOTHING
+    RETURNING observer
 )
-UPDATE everwatch.fleet SET rebind = true WHERE id = 1
+UPDATE everwatch.fleet SET rebind = true
+WHERE id = 1 AND (EXISTS (SELECT FROM gone) OR EXISTS (SELECT FROM added))

@@ -153,9 +153,9 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
 async def _finish(manager: Manager, validated: Validation, declared: dict[str, str]) -> None:
     if validated.doubtful:
         validated.refuse(await judging.judge(manager, validated.doubtful))
-    validated.finish(
-        declared | await budgets.rates(manager.reads) if validated.uses_budgets else ()
-    )
+    known = declared | await budgets.rates(manager.reads) if validated.uses_budgets else {}
+    lacking = validated.lacking(known)
+    validated.finish(known, await judging.changing(manager, lacking) if lacking else ())
 
 
 async def _plan(

@@ -31,18 +31,26 @@ OPINIONS = 3
 Refused = dict[bytes, list[Fault]]
 
 
-async def judge(manager: Manager, drafts: Mapping[int, Draft]) -> dict[int, list[Fault]]:
-    """The faults of those that are refused, by position."""
+async def changing(manager: Manager, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
+    """Those that would be created or updated, with what is masked put back."""
     async with manager.reads.connection() as connection:
         stored = await lookup.stored(connection, [draft.name for draft in drafts.values()])
-    changed: dict[tuple[str, str], dict[int, bytes]] = {}
+    found = {}
     async for piece in pieces(list(drafts)):
         for at in piece:
             draft, plan = copy(drafts[at]), Plan(manager.catalog.secret_schemas)
-            # This also puts back what is masked. What it objects to, the real plan refuses.
+            # What it objects to, the real plan refuses.
             plan.consider(0, draft, stored.get(draft.name))
             if any(step.action != "relabel" for step in plan.steps):
-                changed.setdefault((draft.kind, draft.pool), {})[at] = params_of(draft.spec)
+                found[at] = draft
+    return found
+
+
+async def judge(manager: Manager, drafts: Mapping[int, Draft]) -> dict[int, list[Fault]]:
+    """The faults of those that are refused, by position."""
+    changed: dict[tuple[str, str], dict[int, bytes]] = {}
+    for at, draft in (await changing(manager, drafts)).items():
+        changed.setdefault((draft.kind, draft.pool), {})[at] = params_of(draft.spec)
     faults: dict[int, list[Fault]] = {}
     for (kind, pool), entries in changed.items():
         refused = await _by_every_offer(manager, kind, pool, list(set(entries.values())))

@@ -1,7 +1,7 @@
 """Checks the entries of a call, all of them, before any transaction begins."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -54,7 +54,7 @@ class Validation:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._errors: list[FieldError] = []
-        self._budgets: dict[str, list[tuple[int, str]]] = {}
+        self._budgets: dict[str, dict[int, Draft]] = {}
         self.positions: dict[str, int] = {}
         self.drafts: list[Draft] = []
         # By position: those whose parameters are left to `judging`.
@@ -106,9 +106,10 @@ class Validation:
 
     def _faults(self, at: int, entry: Entry, draft: Draft) -> Iterator[tuple[str, str]]:
         known = self._catalog.find(entry.kind, entry.pool)
-        if budget := self._catalog.budget(entry.kind, entry.pool, entry.budget):
-            self._budgets.setdefault(budget, []).append((at, entry.name))
-        if entry.standby and in_force(entry.subscribes, known and known.info.options.subscribes):
+        for budget in self._catalog.budgets(entry.kind, entry.pool, entry.budget):
+            self._budgets.setdefault(budget, {})[at] = draft
+        presets = self._catalog.presets(entry.kind, entry.pool) if entry.standby else ()
+        if any(in_force(entry.subscribes, preset.subscribes) for preset in presets):
             yield "standby", "its two copies would share no inbox, so it cannot have `subscribes`"
         if draft.per_observer and len(entry.name) > MAX_GROUP_NAME:
             yield "name", f"a group's name may have {MAX_GROUP_NAME} characters at most"
@@ -139,15 +140,21 @@ class Validation:
             for fault in faults[at]:
                 self._fault(at, self.doubtful[at].name, dotted(fault.path), fault.message)
 
-    def finish(self, budgets: Iterable[str]) -> None:
-        """Raise every error that was found, given the budgets that there are."""
+    def lacking(self, budgets: Iterable[str]) -> dict[int, Draft]:
+        """By position: those that draw on some other budget."""
+        unknown = self._budgets.keys() - set(budgets)
+        return {at: draft for budget in unknown for at, draft in self._budgets[budget].items()}
+
+    def finish(self, budgets: Iterable[str], changed: Container[int]) -> None:
+        """Raise every error that was found. Of the `lacking`, only the `changed` are at fault."""
         known = set(budgets)
         for n, budget in enumerate(self._budgets.keys() - known):
             # Hints are slow to find among many.
             hint = nearest(budget, known) if n < 3 else ""
             message = f"unknown budget {budget!r}{hint or '; declare it under budgets'}"
-            for at, name in self._budgets[budget][: max(0, MAX_ERRORS - len(self._errors))]:
-                self._fault(at, name, "budget", message)
+            for at, draft in self._budgets[budget].items():
+                if at in changed and len(self._errors) < MAX_ERRORS:
+                    self._fault(at, draft.name, "budget", message)
         if self._errors:
             raise invalid(sorted(self._errors, key=lambda error: error.entry or 0))
 

@@ -4,7 +4,7 @@ import json
 
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.offers import Offer
-from everwatch.common.model.spec import KindInfo, in_force
+from everwatch.common.model.spec import KindInfo, Options
 from everwatch.common.postgres import offers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.util.errors import nearest
@@ -72,9 +72,13 @@ class Catalog:
         """Those with secret fields, of every pool and of all its earlier code."""
         return self._secret_schemas.get(kind, [])
 
-    def budget(self, kind: str, pool: str, own: str | None) -> str | None:
-        known = self.find(kind, pool)
-        return in_force(own, known.info.options.budget if known else None)
+    def presets(self, kind: str, pool: str) -> list[Options]:
+        """Those of all the code that may run an entry."""
+        return [offer.info.options for offer, _ in self.offers(kind, pool)]
+
+    def budgets(self, kind: str, pool: str, own: str | None) -> list[str]:
+        """Those that an entry may draw on."""
+        return [own] if own else [p.budget for p in self.presets(kind, pool) if p.budget]
 
     def unknown(self, kind: str) -> str:
         hint = nearest(kind, self._anywhere) or "; no service has registered yet, so start one"

@@ -124,14 +124,11 @@ class Changes:
                 if (verb := verbs.get(steps[row.id].action))
             ]
         )
-        await self._subscribe(
-            [
-                id
-                for id, step in steps.items()
-                if step.action == "update" and step.before is not None
-                if self._subscribes(step.entry) or self._subscribes(step.before)
-            ]
-        )
+        if updated := [id for id, step in steps.items() if step.action == "update"]:
+            had = await inboxes.subscribed(self.connection, updated)
+            await self._subscribe(
+                [id for id in updated if id in had or self._subscribes(steps[id].entry)]
+            )
 
     async def _order(self, orders: Sequence[Ordering]) -> int:
         changes: list[tuple[Row, str]] = []
@@ -155,8 +152,8 @@ class Changes:
 
     def _subscribes(self, draft: Draft) -> bool:
         """Whether it may; the statement that subscribes has the last word."""
-        known = self._catalog.find(draft.kind, draft.pool)
-        return known is None or bool(known.info.options.subscribes) or '"subscribes"' in draft.spec
+        presets = self._catalog.presets(draft.kind, draft.pool)
+        return not presets or any(p.subscribes for p in presets) or '"subscribes"' in draft.spec
 
     async def _subscribe(self, ids: Sequence[int]) -> None:
         if ids:

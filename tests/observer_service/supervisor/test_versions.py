@@ -138,6 +138,45 @@ async def test_a_create_is_judged_by_the_model_and_its_validators(fleet):
     assert not await fleet.sql("SELECT FROM questions")
 
 
+async def test_presets_are_those_of_the_code_that_runs_it(fleet):
+    await asyncio.gather(fleet.manager(), release(fleet, "old", 1))
+    client = fleet.client
+
+    async def reads(name, number, service):
+        async def runs():
+            shown = await client.show(name)
+            return (shown.status, shown.service) == ("processing", service)
+
+        async def has_read():
+            return (await client.state(name)).get(f"news.{number}") == number
+
+        await eventually(runs)
+        assert await patterns(name) == [f"news.{number}"]
+        await client.publish(f"news.{number}")
+        await eventually(has_read)
+
+    async def patterns(name):
+        joined = "subscriptions JOIN observers ON id = observer"
+        return [
+            p for (p,) in await fleet.sql(f"SELECT pattern FROM {joined} WHERE name = $1", name)
+        ]
+
+    await client.apply([{"name": "r", "kind": "reader"}], budgets={"api-1": {"rate": "100/s"}})
+    await reads("r", 1, "old")
+    canary = await release(fleet, "canary", 2)
+    assert await patterns("r") == ["news.1"]
+    await refused(client.create("s", "reader"), 422, "unknown budget 'api-2'")
+    assert (await client.apply([{"name": "r", "kind": "reader"}])).unchanged == 1
+    await canary.terminate()
+    await client.create("s", "reader")
+    await reads("s", 1, "old")
+
+    await client.apply(budgets={"api-2": {"rate": "100/s"}})
+    await release(fleet, "new", 2)
+    await client.drain("old")
+    await reads("r", 2, "new")
+
+
 async def test_a_trial_starts_from_the_state_of_an_earlier_version():
     async with Trial("bot", {"count": True}, state={"found": []}, state_version=1) as trial:
         await trial.until(lambda: trial.state_version == 2)

@@ -52,3 +52,9 @@ async def bot(ctx, params: Old if RELEASE == 1 else New):
             await ctx.commit({"found": found})
             assert ctx.state_version == RELEASE
         await asyncio.Event().wait()
+
+
+@observer(subscribes=[f"news.{RELEASE}"], budget=f"api-{RELEASE}")
+async def reader(ctx):
+    async for event in ctx.inbox():
+        await ctx.commit({event.topic: RELEASE}, ack=event)

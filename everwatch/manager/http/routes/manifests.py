@@ -54,7 +54,7 @@ async def export(manager: TheManager, query: Annotated[ExportQuery, Query()]) ->
     """The manifest that would change nothing. With a selector, it has only the budgets in use."""
     found = await listing.EXPORT.fetch(manager.reads, **selectors.parse(query.selector)._asdict())
     await manager.catalog.refresh()
-    observers, used = [], set()
+    observers, used = [], set[str]()
     async for piece in pieces(found):
         entries = [
             entry_of(Draft(*row), manager.catalog.secret_schemas(row["kind"])) for row in piece
@@ -62,7 +62,7 @@ async def export(manager: TheManager, query: Annotated[ExportQuery, Query()]) ->
         observers.append(packed(entries))
         for entry in entries:
             pool = entry.get("pool", "default")
-            used.add(manager.catalog.budget(entry["kind"], pool, entry.get("budget")))
+            used.update(manager.catalog.budgets(entry["kind"], pool, entry.get("budget")))
     rates = await list_budgets(manager)
     kept = {name: rate for name, rate in rates.items() if query.selector is None or name in used}
     return {"budgets": kept, "defaults": {}, "observers": observers}

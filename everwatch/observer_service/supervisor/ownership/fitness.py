@@ -6,11 +6,19 @@ import msgspec
 
 from everwatch.common.fleet import burial
 from everwatch.common.model.offers import Offer
-from everwatch.common.model.spec import KindInfo
-from everwatch.common.postgres import observers, offers
+from everwatch.common.model.spec import KindInfo, in_force
+from everwatch.common.postgres import inboxes, observers, offers
 from everwatch.common.postgres.database import Connection, Database, columns
 from everwatch.common.settings import ServiceSettings
 from everwatch.observer_service.supervisor.ownership.slots import Slot
+
+
+class _Own(msgspec.Struct):
+    subscribes: list[str] | None = None
+
+
+def _subscribes(spec: str | None) -> list[str] | None:
+    return msgspec.json.decode(spec or "{}", type=_Own).subscribes
 
 
 class Fitness:
@@ -25,14 +33,17 @@ class Fitness:
 
     async def vet(self, connection: Connection, ids: Sequence[int]) -> set[int]:
         """Those that we cannot run. The rest are vouched for, so that the next claim takes them."""
-        unfit, vouched = set(), []
+        unfit, vouched, patterns = set(), [], {}
         for id, need in (await offers.needs(connection, ids, ())).items():
             offer = self._offers.get(need.kind)
             if offer is None or offer.lacks(need, self._me):
                 unfit.add(id)
             elif need.checked != offer.digest:
                 vouched.append((id, need.generation, offer.digest))
+                patterns[id] = in_force(_subscribes(need.spec), offer.info.options.subscribes)
         if vouched:
+            # First, since nothing would repeat it once they are vouched for.
+            await inboxes.set_patterns(connection, patterns)
             await connection.execute(observers.SQL["vouch"], *columns(sorted(vouched), 3))
         return unfit
 
