@@ -122,14 +122,14 @@ async def test_its_own_report_holds_through_a_move_and_fails_a_rollout(fleet):
 
 
 async def test_without_the_broker_a_killed_service_is_in_doubt(fleet):
-    manager, a = await asyncio.gather(fleet.manager(proxied=True), fleet.service("a", proxied=True))
+    manager, a = await asyncio.gather(fleet.manager(proxied=True), fleet.service("a"))
     await fleet.client.apply(tickers(2))
     await fleet.client.wait("t0", "t1")
     b = await fleet.service("b", proxied=True)
     assert (await fleet.client.overview()).pools[0].survives_loss
 
-    # Last, or another might see its witness close, and rightly bury it.
-    for node in (manager, b, a):
+    # Not `a`: once it had written that it has no witness there, it could be buried at once.
+    for node in (manager, b):
         node.broker.cut()
 
     async def troubled():
