@@ -14,7 +14,7 @@ def release(fleet, name, number):
 
 
 def bots(prefix, count=4, **params):
-    return [{"name": f"{prefix}{n}", "kind": "bot", "params": params} for n in range(count)]
+    return [{"name": f"{prefix}{n}", "kind": "releases", "params": params} for n in range(count)]
 
 
 def names(*groups):
@@ -35,13 +35,15 @@ async def test_observers_run_only_on_code_that_takes_their_parameters(fleet):
     _, new = await asyncio.gather(fleet.manager(), release(fleet, "new", 2))
     await release(fleet, "old", 1)
     client, journal = fleet.client, fleet.journal
-    assert [kind.version for kind in await client.kinds() if kind.name == "bot"] == [2]
+    assert [kind.version for kind in await client.kinds() if kind.name == "releases"] == [2]
     newer = [*bots("g", greeting="hi"), *bots("n", look={"colour": "red"})]
     older, coded = bots("h", hello="hi"), bots("v", language="de")
     await client.apply([*newer, *older, *coded])
     await eventually(lambda: journal.running("new").keys() == names(newer, coded))
     await eventually(lambda: journal.running("old").keys() == names(older))
-    await refused(client.create("x", "bot", {"hello": "", "greeting": ""}), 422, "unknown param")
+    await refused(
+        client.create("x", "releases", {"hello": "", "greeting": ""}), 422, "unknown param"
+    )
 
     hidden = [entry | {"secrets": ["de"]} for entry in bots("s", language="${secret:de}")]
     await client.apply(hidden)
@@ -85,17 +87,17 @@ async def test_state_goes_back_a_version_only_by_an_order(fleet):
 
         await eventually(stored)
 
-    await client.create("c", "bot", {"count": True})
+    await client.create("c", "releases", {"count": True})
     await found(1)
     new = await release(fleet, "new", 2)
     await client.drain("old")
     await found(1, 1)
     await client.drain("old", undo=True)
     await new.kill()
-    await waits_for(fleet, "c", "version 2 of kind bot")
+    await waits_for(fleet, "c", "version 2 of kind releases")
     await client.stop("c")
-    await client.create("c", "bot", {"count": True}, restore=True)
-    await waits_for(fleet, "c", "version 2 of kind bot")
+    await client.create("c", "releases", {"count": True}, restore=True)
+    await waits_for(fleet, "c", "version 2 of kind releases")
     assert (await fleet.cli("downgrade", "c", "--to", 1)).returncode == 0
     await found(1, 1, 2)
     shown = await client.show("c")
@@ -115,23 +117,27 @@ async def test_state_goes_back_a_version_only_by_an_order(fleet):
 async def test_a_create_is_judged_by_the_model_and_its_validators(fleet):
     _, new = await asyncio.gather(fleet.manager(), release(fleet, "new", 2))
     client = fleet.client
-    await client.create("a", "bot", {"every": 30, "tags": "x,y"})
-    await refused(client.create("b", "bot", {"every": "30s"}), 422, "params.every")
-    await refused(client.create("b", "bot", {"look": {"color": ""}}), 422, "look.color", "'colour'")
+    await client.create("a", "releases", {"every": 30, "tags": "x,y"})
+    await refused(client.create("b", "releases", {"every": "30s"}), 422, "params.every")
+    await refused(
+        client.create("b", "releases", {"look": {"color": ""}}), 422, "look.color", "'colour'"
+    )
     many = [*bots("m", 3, language="de"), *bots("b", 1, language="xx")]
     error = await refused(client.apply(many), 422, "b0: params.language: not a language of ours")
     assert len(error.errors) == 1
-    made = await fleet.cli("create", "cli", "-k", "bot", "-p", "every=30", "--wait")
+    made = await fleet.cli("create", "cli", "-k", "releases", "-p", "every=30", "--wait")
     assert made.returncode == 0, made.stderr
-    await client.create("s", "bot", {"language": "${secret:xx}"}, secrets=["xx"])
+    await client.create("s", "releases", {"language": "${secret:xx}"}, secrets=["xx"])
     await eventually(lambda: client.list(status="failed"))
 
     await new.kill()
     await waits_for(fleet, "a", "no live service")
-    await refused(client.create("b", "bot", {"every": "30s"}, allow_pending=True), 422, "every")
-    await client.create("b", "bot", {"language": "xx"}, allow_pending=True)
+    await refused(
+        client.create("b", "releases", {"every": "30s"}, allow_pending=True), 422, "every"
+    )
+    await client.create("b", "releases", {"language": "xx"}, allow_pending=True)
     await fleet.sql("UPDATE kinds SET service = 0, info = (info::jsonb - 'rules' - 'fields')::json")
-    await client.create("c", "bot", {"every": 30}, allow_pending=True)
+    await client.create("c", "releases", {"every": 30}, allow_pending=True)
     await release(fleet, "next", 2)
     await waits_for(fleet, "b", "language: not a language of ours")
     await eventually(lambda: fleet.journal.running("next").keys() == {"a", "c", "cli"})
@@ -161,14 +167,14 @@ async def test_presets_are_those_of_the_code_that_runs_it(fleet):
             p for (p,) in await fleet.sql(f"SELECT pattern FROM {joined} WHERE name = $1", name)
         ]
 
-    await client.apply([{"name": "r", "kind": "reader"}], budgets={"api-1": {"rate": "100/s"}})
+    await client.apply([{"name": "r", "kind": "news"}], budgets={"api-1": {"rate": "100/s"}})
     await reads("r", 1, "old")
     canary = await release(fleet, "canary", 2)
     assert await patterns("r") == ["news.1"]
-    await refused(client.create("s", "reader"), 422, "unknown budget 'api-2'")
-    assert (await client.apply([{"name": "r", "kind": "reader"}])).unchanged == 1
+    await refused(client.create("s", "news"), 422, "unknown budget 'api-2'")
+    assert (await client.apply([{"name": "r", "kind": "news"}])).unchanged == 1
     await canary.terminate()
-    await client.create("s", "reader")
+    await client.create("s", "news")
     await reads("s", 1, "old")
 
     await client.apply(budgets={"api-2": {"rate": "100/s"}})
@@ -178,7 +184,7 @@ async def test_presets_are_those_of_the_code_that_runs_it(fleet):
 
 
 async def test_a_trial_starts_from_the_state_of_an_earlier_version():
-    async with Trial("bot", {"count": True}, state={"found": []}, state_version=1) as trial:
+    async with Trial("releases", {"count": True}, state={"found": []}, state_version=1) as trial:
         await trial.until(lambda: trial.state_version == 2)
         await trial.crash()
         await trial.until(lambda: trial.state == {"found": [1, 2]})

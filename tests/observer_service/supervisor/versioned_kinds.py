@@ -45,7 +45,7 @@ class New(BaseModel):
 
 
 @observer(version=RELEASE)
-async def bot(ctx, params: Old if RELEASE == 1 else New):
+async def releases(ctx, params: Old if RELEASE == 1 else New):
     with journaled(ctx) if "RELEASE" in os.environ else nullcontext():
         if params.count:
             found = [*ctx.state.get("found", []), ctx.state_version]
@@ -55,6 +55,6 @@ async def bot(ctx, params: Old if RELEASE == 1 else New):
 
 
 @observer(subscribes=[f"news.{RELEASE}"], budget=f"api-{RELEASE}")
-async def reader(ctx):
+async def news(ctx):
     async for event in ctx.inbox():
         await ctx.commit({event.topic: RELEASE}, ack=event)
