@@ -253,6 +253,21 @@ async def test_a_new_observer_takes_the_room_of_a_second_copy(fleet):
     assert len(fleet.journal.starts("g.1")) == 2
 
 
+async def test_an_observer_that_has_ended_gets_no_new_items(fleet):
+    await start(fleet, "a")
+    client = fleet.client
+
+    async def completed():
+        return (await client.show("g")).status == "completed"
+
+    await client.create("g", "once", items=["a", "b"], per_observer=3)
+    for add, remove, observer in (("c", [], "g.2"), ("d", ["a"], "g.3")):
+        await eventually(completed)
+        await client.change_items("g", add=[add], remove=remove)
+        assert (await client.items("g"))[-1].observer == observer
+    await eventually(lambda: fleet.journal.starts("g.3"))
+
+
 async def test_a_restore_into_smaller_observers_keeps_every_item(api):
     group = {"name": "g", "kind": "ticker", "allow_pending": True}
     await api.client.create(**group, items=list("abcde"), per_observer=3)

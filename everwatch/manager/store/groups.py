@@ -206,9 +206,10 @@ class EntryChanges(Changes):
             add = list(dict.fromkeys([*excess, *add]))
         new = await self._absent(head, add)
         found = await self.connection.fetch(SQL["shares"], head, list(lost), per, len(new))
-        shares = {n: _Share(id, twin, size - lost[id]) for n, id, twin, size in found}
+        shares = {n: _Share(id, twin, size - lost[id]) for n, id, twin, size, _ in found}
+        takers = {n: shares[n].size for n, *_, takes in found if takes}
         last = await self.connection.fetchval(SQL["last_number"], head) or 0
-        dealt = dealing.deal(new, {n: share.size for n, share in shares.items()}, per, last)
+        dealt = dealing.deal(new, takers, per, last)
         told = {share.id for n, share in shares.items() if n in dealt or share.id in lost}
         opened = await self._hand_out(head, entry, dealt, shares, paused=wanted == "pause")
         await self._resize([s for n, s in shares.items() if s.id in told or n in dealt], told)

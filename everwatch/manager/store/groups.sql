@@ -23,11 +23,11 @@ WHERE (SELECT observer FROM everwatch.items WHERE head = $1 AND item = u.item) I
 INSERT INTO everwatch.items (head, item, observer) SELECT $1, * FROM unnest($2::text[], $3::bigint[])
 
 -- name: shares
--- These observers, and the fullest $4 that have room.
-SELECT number, id, twin, size FROM everwatch.observers WHERE id = ANY($2::bigint[])
+-- These observers, and the fullest $4 that have room. One that has ended would not run new items.
+SELECT number, id, twin, size, ending IS NULL FROM everwatch.observers WHERE id = ANY($2::bigint[])
 UNION (
-    SELECT number, id, twin, size FROM everwatch.observers
-    WHERE head = $1 AND size > 0 AND size < $3 ORDER BY size DESC LIMIT $4
+    SELECT number, id, twin, size, true FROM everwatch.observers
+    WHERE head = $1 AND size > 0 AND size < $3 AND ending IS NULL ORDER BY size DESC LIMIT $4
 )
 
 -- name: last_number
