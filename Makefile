@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
+# The tests start thousands of interpreters, and each would compile the package afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-shipped lint bench install
 
 demo: $(READY)
