@@ -202,3 +202,15 @@ def test_notes_for_a_copy_without_data_take_bounded_memory(monkeypatch):
 )
 def test_a_gap_is_what_both_missed_and_one_reports_it(other, exact, gap):
     assert shared_gap((10, 20), other, exact=exact) == gap
+
+
+@pytest.mark.parametrize("second", [False, True])
+def test_a_newcomer_that_has_only_some_items_loses_a_tie(second):
+    old, new = Lead(second=not second), Lead(second=second)
+    old.emit(Run("t", [b"0"], ["a0"]), 0)
+    old.hear(Note(keys_of("t", ["a0"]), leads=True), 0)
+    old.emit(Run("t", [b"0"] * 2, ["a1", "b1"]), 5)
+    new.emit(Run("t", [b"0"], ["a1"]), 5)
+    [claim] = old.wake(5.5)
+    assert new.hear(claim, 5.5) == new.wake(6.01) == []
+    assert old.wake(6.01)[0].ids == ["a1", "b1"]

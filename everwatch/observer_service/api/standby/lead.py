@@ -117,7 +117,7 @@ class Lead:
             return self._take_over(now) if self._in_step else []
         if note.claims is not None and (quiet or not self.leads):
             self.leads = False
-            if not self._ahead_of(note.claims):
+            if not self._ahead_of(note.claims, note.in_step):
                 self._deferred = now
             elif self._claimed < self._held[0].at:
                 return self._claim(now)
@@ -147,15 +147,18 @@ class Lead:
     def _first_key(self) -> str:
         return next((k for held in self._held for k in held.keys if k in self._unnoted), "")
 
-    def _ahead_of(self, theirs: str) -> bool:
-        """Whether what it holds begins earlier than the other does. The first row wins a tie."""
+    def _ahead_of(self, theirs: str, in_step: bool) -> bool:
+        """Whether what it holds begins earlier than the other does.
+
+        A newcomer loses a tie, since it may not have all its items yet. Or else the first row wins.
+        """
         if theirs == self._first_key():
-            return bool(self._held) and not self._second
+            return bool(self._held) and (self._in_step, not self._second) > (in_step, self._second)
         return not theirs or theirs in self._unnoted
 
     def _claim(self, now: float) -> Sends:
         self._claimed = now
-        return [Note(claims=self._first_key())]
+        return [Note(claims=self._first_key(), in_step=self._in_step)]
 
     def _take_over(self, now: float) -> Sends:
         self.leads = self._in_step = self._connected

@@ -26,6 +26,8 @@ class Note(Struct, omit_defaults=True):
     leads: bool = False
     # The sender is about to publish what it holds, from the event with this key.
     claims: str | None = None
+    # With a claim: the other copy has noted an event from the sender's present connection.
+    in_step: bool = False
     resigns: bool = False
     # When the sender last had data, unless it is blind.
     seen: float | None = None
