@@ -17,7 +17,7 @@ from everwatch.common.settings import ManagerSettings
 from everwatch.common.util import logs
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.tracing import tracer
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.app import build
 from everwatch.manager.jobs import reports, retention, rollout_runner
 

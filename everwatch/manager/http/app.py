@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 
 from everwatch.common.util.errors import RowLocked, Unavailable
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http import dashboard, metrics
 from everwatch.manager.http.auth import Auth
 from everwatch.manager.http.problems import MEDIA_TYPE, explain

@@ -5,7 +5,7 @@ from hmac import compare_digest
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.problems import problem
 
 _READS = ("GET", "HEAD")

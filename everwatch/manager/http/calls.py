@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect
 
 from everwatch.common.api import Problem
 from everwatch.common.model import numbers
-from everwatch.manager import spans
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.auth import only_reads
 from everwatch.manager.problems import Refusal, decode, field_errors, invalid
+from everwatch.manager.util import spans
 
 MAX_ID = 2**63 - 1
 MIB = 2**20

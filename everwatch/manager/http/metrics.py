@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from everwatch.common.api import Overview, Service
 from everwatch.common.model.lifecycle import ACTIVE, Status
 from everwatch.common.rabbitmq.refusals import Reason
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.store import measures
 from everwatch.manager.store.fleet import LIVE
 

@@ -22,7 +22,7 @@ from everwatch.common.rabbitmq.connection import (
 )
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import chunks_by
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.hiding import masked
 from everwatch.manager.problems import Refusal
 

@@ -6,8 +6,8 @@ from everwatch.common.model import messages
 from everwatch.common.model.messages import Report
 from everwatch.common.rabbitmq import topology
 from everwatch.common.rabbitmq.connection import Connection, Incoming, consume_batches
-from everwatch.manager.core import Manager
-from everwatch.manager.pacing import pieces
+from everwatch.manager.core.manager import Manager
+from everwatch.manager.util.pacing import pieces
 
 PREFETCH = 200
 

@@ -8,7 +8,7 @@ from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Database, statements
 from everwatch.common.settings import Settings
 from everwatch.common.util.loops import Bell, repeat
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 
 SQL = statements(__file__)
 

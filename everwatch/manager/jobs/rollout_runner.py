@@ -21,7 +21,7 @@ from everwatch.common.util.errors import EverwatchError, Unavailable
 from everwatch.common.util.logs import Outage
 from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, Step, Stored
 from everwatch.manager.problems import some

@@ -10,10 +10,9 @@ from everwatch.common.postgres import succession
 from everwatch.common.postgres.database import LONG, Connection, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations import judging, names, revisions, views
 from everwatch.manager.operations.validation import Validation
-from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning import drafts
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of
@@ -23,6 +22,7 @@ from everwatch.manager.store import budgets, capacity, lookup, rollouts, selecto
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes, Made
 from everwatch.manager.store.selectors import Selector
+from everwatch.manager.util.pacing import packed, pieces
 
 SQL = statements(__file__)
 

@@ -16,11 +16,11 @@ from everwatch.common.model.offers import Offer, params_of
 from everwatch.common.model.rules import UNSURE
 from everwatch.common.postgres.questions import SQL, decode_answer
 from everwatch.common.util.loops import chunks_by
-from everwatch.manager.core import Manager
-from everwatch.manager.pacing import pieces
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.plan import Plan
 from everwatch.manager.store import lookup
+from everwatch.manager.util.pacing import pieces
 
 # For one question, which is short enough not to hold up the runner's observers.
 PATIENCE = 2.0

@@ -6,9 +6,9 @@ from typing import Any
 from everwatch.common.postgres.database import columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.keyring import VARIABLE, Keyring, Unreadable
-from everwatch.manager.core import Manager
-from everwatch.manager.pacing import pieces
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.problems import Refusal, some
+from everwatch.manager.util.pacing import pieces
 
 SQL = statements(__file__)
 

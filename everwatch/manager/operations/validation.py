@@ -13,11 +13,11 @@ from everwatch.common.model.checking import Fault
 from everwatch.common.model.offers import params_of
 from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry, in_force
 from everwatch.common.util.errors import nearest
-from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
 from everwatch.manager.planning.parameters import dotted, shortened
 from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
+from everwatch.manager.util.pacing import pieces
 
 _EXPONENT = re.compile(r"[eE]\+?[0-9]{2,3}[],}]")
 # Leaves room for the numbers of its observers.

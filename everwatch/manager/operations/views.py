@@ -7,15 +7,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from everwatch.common.model import lifecycle
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations.families import Families, Part
 from everwatch.manager.operations.waits import Waits
-from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import masked_spec
 from everwatch.manager.store import kin, listing
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
+from everwatch.manager.util.pacing import packed, pieces
 
 _SHOWN = [str(column.name) for column in listing.SHOWN]
 _NULL = Raw(b"null")

@@ -7,7 +7,7 @@ from typing import Self
 from everwatch.common.api import Service
 from everwatch.common.model.offers import Need
 from everwatch.common.postgres import offers
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.store import fleet
 
 

@@ -11,10 +11,10 @@ from everwatch.common.model.lifecycle import Ending, Row, Verb
 from everwatch.common.postgres import inboxes, observers, replan, succession
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
-from everwatch.manager import spans
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, Step
 from everwatch.manager.store.catalog import Catalog
+from everwatch.manager.util import spans
 
 SQL = statements(__file__)
 MANY = 100

@@ -13,8 +13,8 @@ from everwatch.common.model.placement import Member
 from everwatch.common.model.spec import in_force
 from everwatch.common.postgres import offers
 from everwatch.common.postgres.database import Database, statements
-from everwatch.manager.pacing import pieces
 from everwatch.manager.store.fleet import LIVE
+from everwatch.manager.util.pacing import pieces
 
 SQL = statements(__file__)
 # With mixed code each spec is judged. An answer that took longer than COSTLY seconds is reused

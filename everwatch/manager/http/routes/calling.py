@@ -18,11 +18,11 @@ from everwatch.common.model.call_errors import CallError, error_for, timed_out
 from everwatch.common.model.spec import Strict
 from everwatch.common.util.loops import chunks_by
 from everwatch.common.util.units import Duration
+from everwatch.manager.core.switchboard import Call, Switchboard, now
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import MIB, QuickRoute, TheManager, reply, router
 from everwatch.manager.http.problems import problem
 from everwatch.manager.problems import decode
-from everwatch.manager.switchboard import Call, Switchboard, now
 
 _HEADERS = [
     (b"content-type", tail.MEDIA_TYPE.encode()),

@@ -14,13 +14,13 @@ from everwatch.common.model.references import strings
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, TheManager, router
-from everwatch.manager.pacing import pieces
 from everwatch.manager.planning.hiding import MASKED, masked
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages
+from everwatch.manager.util.pacing import pieces
 
 routes = router()
 

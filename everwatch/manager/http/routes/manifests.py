@@ -11,11 +11,11 @@ from everwatch.common.api import Applied, Apply, Budget, Manifest, Page, Rollout
 from everwatch.common.model.spec import MAX_ENTRIES, Strict, Text
 from everwatch.manager.http.calls import MAX_ID, MIB, BulkRoute, TheManager, router
 from everwatch.manager.operations import apply
-from everwatch.manager.pacing import packed, pieces
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.problems import Refusal, decode
 from everwatch.manager.store import budgets, listing, rollouts, selectors
+from everwatch.manager.util.pacing import packed, pieces
 
 
 class ManifestRoute(BulkRoute):

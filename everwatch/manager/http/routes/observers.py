@@ -10,7 +10,7 @@ from starlette.responses import Response
 from everwatch.common.api import Matching, Observer, ObserverDetail, Page, Revision
 from everwatch.common.model.lifecycle import Status
 from everwatch.common.model.spec import Entry, Strict, Text
-from everwatch.manager.core import Manager
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, QuickRoute, TheManager, reply, router
 from everwatch.manager.operations import apply, revisions, views
 from everwatch.manager.planning.hiding import entry_of

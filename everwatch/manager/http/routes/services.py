@@ -27,8 +27,8 @@ from everwatch.common.postgres import observers, offers
 from everwatch.common.postgres.database import columns
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.loops import chunks
-from everwatch.manager import troubles
-from everwatch.manager.core import Manager
+from everwatch.manager.core import troubles
+from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal, shown
 from everwatch.manager.store import fleet

@@ -12,14 +12,14 @@ from everwatch.common.postgres.database import LOCK_ORDERS, LONG, Database
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
-from everwatch.manager.health import Health
+from everwatch.manager.core.health import Health
+from everwatch.manager.core.switchboard import Switchboard
+from everwatch.manager.core.troubles import BrokerWatch
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.cover import Cover
 from everwatch.manager.store.groups import EntryChanges
 from everwatch.manager.store.statuses import Statuses
-from everwatch.manager.switchboard import Switchboard
-from everwatch.manager.troubles import BrokerWatch
 
 
 class Manager:

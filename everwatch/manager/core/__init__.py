@@ -1,0 +1,1 @@
+"""The state that a manager keeps between calls."""
