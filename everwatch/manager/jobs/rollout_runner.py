@@ -23,7 +23,7 @@ from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft, dump
-from everwatch.manager.planning.plan import Action, Step, Stored
+from everwatch.manager.planning.plan import Action, PlanStep, Stored
 from everwatch.manager.problems import some
 from everwatch.manager.store import budgets, lookup, rollouts
 from everwatch.manager.store.changes import Changes
@@ -144,9 +144,9 @@ class _Move:
             now = stored.get(record["name"])
             entry = _draft(record["after"] or record["before"])
             if record["action"] == "create" and (now is None or now.stopping):
-                steps[record["n"]] = Step("create", entry, replaces=now.id if now else None)
+                steps[record["n"]] = PlanStep("create", entry, replaces=now.id if now else None)
             elif _untouched(record, now):
-                steps[record["n"]] = Step(record["action"], entry, now)
+                steps[record["n"]] = PlanStep(record["action"], entry, now)
         created = await self._changes.perform(list(steps.values()))
         done = []
         for n, step in steps.items():
@@ -175,9 +175,9 @@ class _Move:
             if record["action"] != "prune":
                 if now is not None and _untouched(record, now):
                     entry = _draft(record["before"]) if record["before"] else now
-                    steps[record["n"]] = Step(_UNDOING[record["action"]], entry, now)
+                    steps[record["n"]] = PlanStep(_UNDOING[record["action"]], entry, now)
             elif name not in holders or holders[name][0] == record["observer"]:
-                steps[record["n"]] = Step(
+                steps[record["n"]] = PlanStep(
                     "create", _draft(record["before"]), like=record["observer"]
                 )
                 pruned.append(record)

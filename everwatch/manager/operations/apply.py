@@ -16,7 +16,7 @@ from everwatch.manager.operations.validation import Validation
 from everwatch.manager.planning import drafts
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of
-from everwatch.manager.planning.plan import Plan, Step, check_prune
+from everwatch.manager.planning.plan import Plan, PlanStep, check_prune
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import budgets, capacity, lookup, rollouts, selectors
 from everwatch.manager.store.catalog import Catalog
@@ -42,7 +42,7 @@ async def create(
         id = await _recall(connection, key, fingerprint) if key else None
         if id is None:
             found = await _existing(connection, manager.catalog, draft)
-            if isinstance(found, Step):
+            if isinstance(found, PlanStep):
                 if not allow_pending:
                     await capacity.check(connection, [found])
                 made = await _make(changes, found, manager.settings.retention if restore else None)
@@ -71,7 +71,7 @@ async def _recall(connection: Connection, key: str, fingerprint: str) -> int | N
     return None
 
 
-async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> int | Step:
+async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> int | PlanStep:
     """The id of this very observer if it exists, or else the step that creates it."""
     stored = (await lookup.stored(connection, [draft.name])).get(draft.name)
     plan = Plan(catalog.secret_schemas)
@@ -87,7 +87,7 @@ async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> i
     return stored.id if stored and plan.unchanged else plan.steps[0]
 
 
-async def _make(changes: Changes, step: Step, restore_within: float | None) -> Made:
+async def _make(changes: Changes, step: PlanStep, restore_within: float | None) -> Made:
     name = step.entry.name
     if restore_within is None:
         return (await changes.perform([step]))[name]
@@ -179,7 +179,7 @@ async def _plan(
         missing = [name for name in selected if name not in validated.positions]
         check_prune(len(missing), len(selected), len(validated.drafts), body.max_prune)
         gone = await lookup.stored(connection, missing)
-        prunes = [Step("prune", gone[name], gone[name]) for name in missing if name in gone]
+        prunes = [PlanStep("prune", gone[name], gone[name]) for name in missing if name in gone]
     if not body.allow_pending:
         # A rollout prunes last, so what it creates cannot count on those slots.
         steps = plan.steps if body.rollback else plan.steps + prunes
@@ -188,7 +188,7 @@ async def _plan(
     return plan
 
 
-def _change(catalog: Catalog, step: Step) -> dict[str, Any]:
+def _change(catalog: Catalog, step: PlanStep) -> dict[str, Any]:
     schemas = catalog.secret_schemas(step.entry.kind)
     return {
         "name": step.entry.name,

@@ -32,7 +32,7 @@ class Stored(Draft, gc=False):
     head: int | None = None
 
 
-class Step(Struct, gc=False):
+class PlanStep(Struct, gc=False):
     """One change to one observer. For a prune, `entry` is the one that goes."""
 
     action: Action
@@ -77,7 +77,7 @@ class Plan:
     """Steps in the manifest's order, and then the prunes."""
 
     secret_schemas: Callable[[str], list[Schema]]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PlanStep] = field(default_factory=list)
     unchanged: int = 0
     errors: list[FieldError] = field(default_factory=list)
     status: int = 409
@@ -97,7 +97,7 @@ class Plan:
                 error = FieldError(entry=at, name=draft.name, field=where, message=message)
                 self.errors.append(error)
         elif action := action_for(draft, stored):
-            self.steps.append(Step(action, draft, stored, replaces))
+            self.steps.append(PlanStep(action, draft, stored, replaces))
         else:
             self.unchanged += 1
 

@@ -10,7 +10,7 @@ from everwatch.common.postgres import tables as t
 from everwatch.common.postgres.database import Connection, statements
 from everwatch.common.util.errors import nearest
 from everwatch.manager.planning.drafts import Draft
-from everwatch.manager.planning.plan import Step
+from everwatch.manager.planning.plan import PlanStep
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import fleet, lookup
 from everwatch.manager.store.queries import Query, count, given
@@ -39,7 +39,7 @@ def slots(entry: Draft, before: Draft | None = None) -> int:
     return observers * (2 if entry.standby else 1)
 
 
-def needs(steps: Iterable[Step]) -> dict[str, Need]:
+def needs(steps: Iterable[PlanStep]) -> dict[str, Need]:
     """By pool, the slots that these steps take and give up. A move to another pool does both."""
     found: dict[str, Need] = {}
 
@@ -59,7 +59,7 @@ def needs(steps: Iterable[Step]) -> dict[str, Need]:
     return {pool: each for pool, each in found.items() if each.added}
 
 
-async def check(connection: Connection, steps: Iterable[Step], *, locked: bool = True) -> None:
+async def check(connection: Connection, steps: Iterable[PlanStep], *, locked: bool = True) -> None:
     """Refuse steps that do not fit. Only a holder of the orders' lock may lower the bound."""
     for pool, need in needs(steps).items():
         services = await _OFFER.fetch(connection, pool=pool)

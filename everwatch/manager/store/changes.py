@@ -12,7 +12,7 @@ from everwatch.common.postgres import inboxes, observers, replan, succession
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.drafts import Draft, dump
-from everwatch.manager.planning.plan import Action, Step
+from everwatch.manager.planning.plan import Action, PlanStep
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.util import spans
 
@@ -41,7 +41,7 @@ class Changes:
         # By pool and kind: the digest of an offer that takes every spec written here.
         self.checked: dict[str, dict[str, str | None]] = {}
 
-    async def perform(self, steps: Sequence[Step]) -> dict[str, Made]:
+    async def perform(self, steps: Sequence[PlanStep]) -> dict[str, Made]:
         """Take steps that were planned under this same lock. Returns the created, by name."""
         # In one pass, since rows must be locked in id order.
         changed = {step.before.id: step for step in steps if step.before}
@@ -106,7 +106,7 @@ class Changes:
             changed += await self.connection.fetchval(observers.SQL["downgrade"], chunk, to)
         return changed
 
-    async def _change(self, locked: Sequence[Row], steps: Mapping[int, Step]) -> None:
+    async def _change(self, locked: Sequence[Row], steps: Mapping[int, PlanStep]) -> None:
         edits = [
             (id, step.entry.pool, step.entry.spec, step.entry.labels, step.action == "relabel")
             for id, step in steps.items()

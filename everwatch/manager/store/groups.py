@@ -18,7 +18,7 @@ from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning import dealing
 from everwatch.manager.planning.drafts import Draft, same
-from everwatch.manager.planning.plan import Step, Stored
+from everwatch.manager.planning.plan import PlanStep, Stored
 from everwatch.manager.problems import Refusal
 from everwatch.manager.store import lookup
 from everwatch.manager.store.catalog import Catalog
@@ -55,9 +55,9 @@ class EntryChanges(Changes):
         # The pools that have work for `arranging`.
         self.unsettled: set[str] = set()
 
-    async def perform(self, steps: Sequence[Step]) -> dict[str, Made]:
-        simple: list[Step] = []
-        laid_out: list[Step] = []
+    async def perform(self, steps: Sequence[PlanStep]) -> dict[str, Made]:
+        simple: list[PlanStep] = []
+        laid_out: list[PlanStep] = []
         for step in steps:
             plain = step.entry.plain and (step.before is None or step.before.plain)
             (simple if plain or step.action == "prune" else laid_out).append(step)
@@ -83,7 +83,8 @@ class EntryChanges(Changes):
                 )
         self.unsettled |= {draft.pool for draft in drafts}
         steps = [
-            Step("create", d, replaces=h.id if (h := held.get(d.name)) else None) for d in drafts
+            PlanStep("create", d, replaces=h.id if (h := held.get(d.name)) else None)
+            for d in drafts
         ]
         return await super().perform(steps)
 
@@ -114,7 +115,7 @@ class EntryChanges(Changes):
         for chunk in chunks(values, observers.CHUNK):
             await self.connection.execute(observers.SQL[name], *columns(chunk, width))
 
-    async def _found(self, step: Step) -> Made:
+    async def _found(self, step: PlanStep) -> Made:
         entry = step.entry
         if step.replaces:
             await observers.lock_ids(self.connection, [step.replaces])

@@ -17,7 +17,7 @@ from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.drafts import Draft, dump
-from everwatch.manager.planning.plan import Step
+from everwatch.manager.planning.plan import PlanStep
 from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import selectors
 from everwatch.manager.store.queries import Pages, Query, among, count, given
@@ -83,7 +83,7 @@ def _json(draft: Draft | None) -> str | None:
 
 async def begin(
     connection: Connection,
-    steps: Sequence[Step],
+    steps: Sequence[PlanStep],
     options: RolloutOptions,
     budgets: dict[str, tuple[str, str]],
 ) -> int:
@@ -97,7 +97,7 @@ async def begin(
     return id
 
 
-def _record(step: Step) -> tuple[object, ...]:
+def _record(step: PlanStep) -> tuple[object, ...]:
     before, after = step.before, None if step.action == "prune" else step.entry
     found = (before.id, before.generation) if before else (None, None)
     return step.entry.name, step.action, _json(before), _json(after), *found
