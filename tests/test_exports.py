@@ -23,6 +23,6 @@ def test_a_module_exports_exactly_these(name):
 
 
 def test_a_context_offers_exactly_these():
-    offered = "acquire attempt beat budget commit emit emit_many epoch hide "
-    offered += "inbox item_changes items log mask name serve shared state state_version warming_up"
+    offered = "acquire attempt beat budget commit connecting emit emit_many epoch hide inbox "
+    offered += "item_changes items log mask name report serve shared state state_version warming_up"
     assert [name for name in dir(Context) if not name.startswith("_")] == offered.split()
