@@ -31,7 +31,7 @@ async def main() -> None:
             found = await audit(exchange, consumer.database)
             print(title)
             print(
-                f"  {len(found.missing)} missing, {found.out_of_order} out of order, "
+                f"  {found.missing} missing, {found.out_of_order} out of order, "
                 f"{len(exchange.breaches)} limits passed, {exchange.connections} connections so far"
             )
 

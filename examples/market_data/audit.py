@@ -15,16 +15,15 @@ FROM (
     SELECT *, lag(number) OVER (PARTITION BY symbol ORDER BY arrival) AS before FROM public.trades
 ) AS arrivals
 """
-MISSING = """
-SELECT symbol || ':' || number
-FROM unnest($1::text[], $2::bigint[], $3::bigint[]) AS sent (symbol, first, last),
-    generate_series(first, last) AS number
-EXCEPT SELECT id FROM public.trades
+FOUND = """
+SELECT count(*)
+FROM unnest($1::text[], $2::bigint[]) AS sent (symbol, last) JOIN public.trades USING (symbol)
+WHERE number <= last
 """
 
 
 class Audit(NamedTuple):
-    missing: list[str]
+    missing: int
     stored: int
     out_of_order: int
     longest_delay: float
@@ -32,11 +31,11 @@ class Audit(NamedTuple):
 
 async def audit(exchange: Exchange, database: asyncpg.Pool, patience: float = 20) -> Audit:
     """Of every trade up to now, from each symbol's first subscription. Waits for late ones."""
-    symbols, firsts = list(exchange.first), list(exchange.first.values())
-    lasts = [exchange.last[symbol] for symbol in symbols]
+    lasts = {symbol: exchange.last[symbol] for symbol in exchange.first}
+    sent = sum(last - exchange.first[symbol] + 1 for symbol, last in lasts.items())
     deadline = time.monotonic() + patience
-    while rows := await database.fetch(MISSING, symbols, firsts, lasts):
+    while missing := sent - await database.fetchval(FOUND, [*lasts], [*lasts.values()]):
         if time.monotonic() > deadline:
             break
         await asyncio.sleep(0.5)
-    return Audit([id for (id,) in rows], *await database.fetchrow(FIGURES))
+    return Audit(missing, *await database.fetchrow(FIGURES))

@@ -66,7 +66,7 @@ async def consuming(
     broker_url: str, database_url: str, prefix: str = "everwatch"
 ) -> AsyncIterator[Consumer]:
     async with (
-        asyncpg.create_pool(database_url, min_size=1, max_size=1) as database,
+        asyncpg.create_pool(database_url, min_size=2, max_size=2) as database,
         await aio_pika.connect(broker_url) as broker,
         asyncio.TaskGroup() as group,
     ):

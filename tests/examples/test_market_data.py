@@ -29,7 +29,7 @@ class Market:
         before = {symbol: last[symbol] for symbol in self.listed}
         await eventually(lambda: all(last[symbol] > n for symbol, n in before.items()))
         found = await audit(self.exchange, self.consumer.database)
-        assert (found.missing, found.out_of_order, self.exchange.breaches) == ([], 0, [])
+        assert (found.missing, found.out_of_order, self.exchange.breaches) == (0, 0, [])
         return found
 
     async def whole(self):
