@@ -44,3 +44,10 @@ def allow():
 
     yield allow
     allow()
+
+
+@pytest.fixture
+def log(tmp_path, allow):
+    (tmp_path / "logs").mkdir()
+    allow(folders=[tmp_path / "logs"])
+    return tmp_path / "logs" / "app.log"

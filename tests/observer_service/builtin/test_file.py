@@ -12,13 +12,6 @@ from everwatch.testing import Trial
 from tests.harness import eventually
 
 
-@pytest.fixture
-def log(tmp_path, allow):
-    (tmp_path / "logs").mkdir()
-    allow(folders=[tmp_path / "logs"])
-    return tmp_path / "logs" / "app.log"
-
-
 def follow(path, params=None, **options):
     return Trial("file", {"path": str(path), "every": 0.005} | (params or {}), **options)
 
