@@ -51,3 +51,19 @@ async def test_tail_and_many_inboxes_get_a_batch_as_single_events(fleet):
     assert [id for (id,) in ids] == [id for _, id, _ in seen]
     transactions = await fleet.sql("SELECT count(*) FROM inbox GROUP BY xmin::text")
     assert max(rows for (rows,) in transactions) <= MOST_COPIES
+
+
+async def test_an_event_that_cannot_be_decoded_costs_its_batch_no_other(fleet):
+    await fleet.manager()
+    await fleet.service("a")
+    await fleet.client.create("r", "ticker", subscribes=["many"])
+    headers = {"installation": (await fleet.names()).identity, "batch": 3, "ids": "a\nb\nc"}
+    async with await aio_pika.connect(fleet.broker_url) as connection:
+        exchange = await (await connection.channel()).get_exchange(f"{fleet.prefix}.events")
+        await exchange.publish(
+            aio_pika.Message(b"[1,%b,3]" % (b"9" * 5000), headers=headers), "many"
+        )
+
+    events = await eventually(lambda: fleet.client.inbox("r"))
+    assert [(event.id, event.data) for event in events] == [("a", 1), ("c", 3)]
+    assert (await fleet.queues())["errors"].ready == 1

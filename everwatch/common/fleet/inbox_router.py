@@ -44,7 +44,6 @@ def envelope_of(message: Incoming) -> Envelope:
     ids = check_json(str(headers[IDS])) if ours and IDS in headers else None
     if len(body) > MAX_VALUE_BYTES + (0 if ids is None else len("[]")):
         raise ValueError(f"an event takes {MAX_VALUE_BYTES} bytes at most")
-    data = load_value(body)
     try:
         at = float(str(headers["time"]))
     except (KeyError, ValueError):
@@ -57,8 +56,7 @@ def envelope_of(message: Incoming) -> Envelope:
         time=at if 0 < at < 2**35 else time.time(),
         ids=ids,
     )
-    if ids is not None and not (isinstance(data, list) and len(data) == batches.count(event)):
-        raise ValueError("a batch is an array with an element for each id")
+    load_value(body) if ids is None else batches.unpack(event)
     if ours:
         # A feed's ids are its own: another feed, or another topic of this one, may use them too.
         event.scope = hashlib.sha256(f"{event.source}\n{event.topic}".encode()).hexdigest()[:16]
@@ -110,11 +108,24 @@ class InboxRouter:
             if message.headers.get(ROUTED) or is_foreign(message, self._names):
                 continue
             try:
-                events.append(envelope_of(message))
+                event = envelope_of(message)
             except (*MALFORMED, ValueError) as error:
                 await self._publisher.quarantine(self._names.inbox, message.body, error)
+            else:
+                events += [event] if event.ids is None else await self._readable(event)
         if events:
             await inboxes.in_parts(events, self._deliver)
+
+    async def _readable(self, event: Envelope) -> list[Envelope]:
+        """An event that Python cannot decode, such as a vast number, costs its batch no other."""
+        try:
+            load_value(event.body)
+        except (*MALFORMED, ValueError) as error:
+            if event.ids is not None:
+                return [e for each in batches.unpack(event) for e in await self._readable(each)]
+            await self._publisher.quarantine(self._names.inbox, event.body, error)
+            return []
+        return [event]
 
     async def _deliver(self, events: Sequence[Envelope], most: int | None) -> None:
         if most is None and len(singles := batches.singles(events)) > 1:
