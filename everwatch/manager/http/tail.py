@@ -23,6 +23,7 @@ from everwatch.common.rabbitmq.connection import (
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import chunks_by
 from everwatch.manager.core.manager import Manager
+from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.hiding import masked
 from everwatch.manager.problems import Refusal
 
@@ -37,9 +38,12 @@ _CAPPED: dict[str, Any] = {
 }
 
 
-def lines_of(message: Incoming) -> bytes:
+def lines_of(message: Incoming, source: str | None) -> bytes:
     try:
-        return b"".join(map(line_of, batches.unpack(envelope_of(message))))
+        whole = envelope_of(message)
+        if source and source not in (whole.source, whole.source and group_of(whole.source)):
+            return b""
+        return b"".join(map(line_of, batches.unpack(whole)))
     except (*MALFORMED, ValueError):
         return b""
 
@@ -53,9 +57,9 @@ def line_of(event: Envelope) -> bytes:
 class Tail(Response):
     _open: ClassVar[set[Connection]] = set()
 
-    def __init__(self, manager: Manager, pattern: str) -> None:
+    def __init__(self, manager: Manager, pattern: str, source: str | None) -> None:
         super().__init__()
-        self._manager, self._pattern = manager, pattern
+        self._manager, self._pattern, self._source = manager, pattern, source
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if len(self._open) >= MOST_TAILS:
@@ -93,7 +97,7 @@ class Tail(Response):
             names = self._manager.publisher.names
             ours = (each for each in batch if not is_foreign(each, names))
             for some in chunks_by(ours, lambda each: len(each.body), batches.MOST_BYTES):
-                await write(b"".join(map(lines_of, some)))
+                await write(b"".join(lines_of(each, self._source) for each in some))
                 await asyncio.sleep(0)
 
         async def relay() -> None:

@@ -5,6 +5,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.manager.dashboard.programs import debian_program
 
+KEY = "A" * 43 + "="
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -23,8 +24,8 @@ def chromium():
 @pytest.fixture
 async def visitor(chromium, fleet):
     """A tab at the sign-in form. Script errors, policy violations and outside calls fail a test."""
-    await fleet.manager(read_token="only-reads")
-    await fleet.service("a", imports=["tests.manager.dashboard.kinds"])
+    await fleet.manager(read_token="only-reads", encryption_keys=[KEY])
+    await fleet.service("a", imports=["tests.manager.dashboard.kinds"], encryption_keys=[KEY])
     expect.set_options(timeout=30_000)
     faults = []
     async with async_playwright() as playwright:

@@ -1,6 +1,7 @@
 """Kinds that give the dashboard something to show."""
 
 import asyncio
+from decimal import Decimal
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -52,3 +53,30 @@ async def picky(ctx: Context) -> None:
         if not (event.topic == "fix" or ctx.state.get("fixed")):
             raise ValueError("cannot digest it")
         await ctx.commit({"fixed": True, "last": event.topic}, ack=event)
+
+
+class Exactly(BaseModel):
+    text: str
+    price: Decimal = Decimal(0)
+    code: str | int = 0
+    note: str = "unset"
+    limits: dict[str, int] = {}
+
+
+@observer("exactly")
+async def exactly(ctx: Context, params: Exactly) -> None:
+    """Counts its starts, and emits what it is called with."""
+
+    async def say(data):
+        await ctx.emit("said", data)
+        return data
+
+    ctx.serve("say", say)
+    await ctx.commit({"starts": ctx.state.get("starts", 0) + 1, "got": repr(params)})
+    await asyncio.Event().wait()
+
+
+@observer("unwell")
+async def unwell(ctx: Context) -> None:
+    ctx.report("no data from the feed", ok=False)
+    await asyncio.Event().wait()

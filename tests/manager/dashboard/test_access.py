@@ -32,12 +32,12 @@ async def test_the_read_only_token_is_offered_no_action(visitor, sign_in, fleet)
         ("/#/", "Services"),
         ("/#/observers/btc", "Timeline"),
         ("/#/new", "Not found"),
-        ("/#/observers", "1–1"),  # noqa: RUF001
+        ("/#/observers", "1–1 of 1"),  # noqa: RUF001
     ]:
         await visitor.goto(path)
         await expect(visitor.get_by_text(landmark, exact=True)).to_be_visible()
         buttons = await visitor.get_by_role("button").all_inner_texts()
-        assert set(buttons) <= {"Sign out", "Previous", "Next"}
+        assert set(buttons) <= {"Sign out", "Previous", "Next", "Watch"}
     await expect(visitor.get_by_role("checkbox")).to_have_count(0)
     await expect(visitor.get_by_role("link", name="New observer")).to_have_count(0)
 
@@ -83,4 +83,4 @@ async def test_it_says_when_the_manager_is_away_and_carries_on(page, fleet):
     await fleet.client.create("btc", "ticker", {})
     await eventually(fleet.journal.running)
     await expect(page.get_by_role("link", name="processing 1")).to_be_visible()
-    await expect(page.locator("#outage")).to_be_empty()
+    await expect(page.locator("#age")).to_be_hidden()

@@ -5,21 +5,7 @@ import re
 from playwright.async_api import expect
 
 from tests.harness import eventually
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def tickers(count, **more):
-    return [
-        {"name": f"t-{n:03}", "kind": "ticker", "params": {"every": 60}, **more}
-        for n in range(count)
-    ]
+from tests.manager.dashboard.support import button, region, tickers
 
 
 async def press_on(page, target, key="Enter"):
@@ -36,7 +22,7 @@ async def test_the_fleet_page_follows_the_fleet_and_drains(page, fleet):
     await fleet.client.apply(tickers(4))
     await expect(page.get_by_role("link", name="processing 4")).to_be_visible()
     await expect(region(page, "Pools")).to_contain_text("4 / 100")
-    await expect(region(page, "Pools")).to_contain_text("No room to lose")
+    await expect(region(page, "Pools")).to_contain_text("Not covered")
     await expect(page.get_by_role("img", name="4 starts, 0 moves, 0 failures")).to_be_visible()
 
     await fleet.service("b")

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from everwatch.common.api import Publish, Published
 from everwatch.common.fleet import outbox
 from everwatch.common.model.events import Envelope, Event, dump_value
-from everwatch.common.model.spec import Pattern, Strict
+from everwatch.common.model.spec import Name, Pattern, Strict
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.problems import Refusal
@@ -26,6 +26,7 @@ class JsonLines(JSONResponse):
 
 class TailQuery(Strict):
     pattern: Pattern = "#"
+    source: Name | None = None
 
 
 @routes.post("/v1/events", response_model=Published)
@@ -50,4 +51,4 @@ async def publish(manager: TheManager, body: Publish) -> Any:
 @routes.get("/v1/events", response_model=Event, response_class=JsonLines)
 async def watch(manager: TheManager, query: Annotated[TailQuery, Query()]) -> Response:
     """Events as they are published. Blank lines keep it alive; the first means subscribed."""
-    return tail.Tail(manager, query.pattern)
+    return tail.Tail(manager, query.pattern, query.source)

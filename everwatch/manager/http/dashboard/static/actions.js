@@ -1,26 +1,24 @@
-// Everything that changes the fleet, except creating: ask, call, and tell what happened.
+// Changing the fleet: ask, call once, and tell what happened.
 
-import { call, observerPath, session } from "./api.js";
+import { Problem, session } from "./api.js";
 import { h, patch } from "./dom.js";
-import { count } from "./format.js";
 
-const DONE = { pause: "Paused", resume: "Resumed", restart: "Restarted", stop: "Stopped" };
 let fading;
 
 export function toast(text, tone = "good") {
   const box = document.getElementById("toast");
   patch(box, h(`p.${tone}`, text));
   clearTimeout(fading);
-  fading = setTimeout(() => patch(box), tone === "bad" ? 15_000 : 5000);
+  fading = setTimeout(() => patch(box), tone === "good" ? 5000 : 15_000);
 }
 
-function confirmed(question, consequence, verb) {
-  const choices = [h("button", "Cancel"), h("button.solid.bad", { value: "yes" }, verb)];
+export function confirmed(question, consequence, verb, tone = "bad") {
+  const choices = [h("button", "Cancel"), h(`button.solid.${tone}`, { value: "yes" }, verb)];
   const dialog = h(
     "dialog",
     { "aria-labelledby": "question" },
     h("h2", { id: "question" }, question),
-    h("p", consequence),
+    h("div.stack", consequence),
     h("form.buttons", { method: "dialog" }, choices),
   );
   document.body.append(dialog);
@@ -33,56 +31,48 @@ function confirmed(question, consequence, verb) {
   });
 }
 
-/** A button that only a writer sees. `act` resolves to the news, or to nothing if called off. */
-function action(text, act, { danger, ...attributes } = {}) {
-  async function onclick() {
+/** A question is about the page that asked it. */
+export function cancelQuestions() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+}
+
+/** Resolves once the page has been drawn anew, or could not be. */
+export const redraw = () =>
+  new Promise((detail) => dispatchEvent(new CustomEvent("refresh", { detail })));
+
+/**
+ * A handler that runs `act`, which resolves to the news as [text, tone], or to nothing.
+ * The page takes no other action until it shows the outcome: a button may be about to change.
+ */
+export function acting(act) {
+  return async (event) => {
+    event.preventDefault();
+    const page = event.currentTarget.closest("main > *");
+    if (page.classList.contains("busy")) return;
+    page.classList.add("busy");
     try {
-      const news = await act();
-      if (news) toast(news);
+      const news = await act(() => page.isConnected);
+      if (news) toast(...news);
     } catch (problem) {
       toast(problem.message, "bad");
+      if (!(problem instanceof Problem)) reportError(problem);
     }
-    dispatchEvent(new Event("refresh"));
-  }
+    await redraw();
+    page.classList.remove("busy");
+  };
+}
+
+/** A button that only a writer sees. `act` can ask whether its page is still the one shown. */
+export function action(text, act, { danger, ...attributes } = {}) {
   const kind = danger ? "button.danger" : "button";
-  return session.canWrite && h(kind, { type: "button", onclick, ...attributes }, text);
+  return session.canWrite && h(kind, { type: "button", onclick: acting(act), ...attributes }, text);
 }
 
-export function orderButton(verb, names, key = verb) {
-  const text = verb[0].toUpperCase() + verb.slice(1);
-  const whom = names.length === 1 ? names[0] : count(names.length, "observer");
-  async function act() {
-    const consequence = "A stop is final. To be able to start again, pause instead.";
-    if (verb === "stop" && !(await confirmed(`Stop ${whom}?`, consequence, text))) return null;
-    const { changed } = await call("POST", "orders", { verb, names });
-    if (!changed) return `Nothing to ${verb}`;
-    return `${DONE[verb]} ${changed === names.length ? whom : `${changed} of ${whom}`}`;
-  }
-  return action(text, act, { key, danger: verb === "stop" });
+/** A double click's second half, or a held key, would land on what the first put in its place. */
+function once(event) {
+  const again = event.detail > 1 || (event.repeat && event.key === "Enter");
+  if (!again || !event.target.closest?.("button:not(.step)")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
-
-export function drainButton({ name, status, running }) {
-  const path = `services/${encodeURIComponent(name)}/drain`;
-  async function drain() {
-    const consequence =
-      `It takes no more work, and hands on its ${count(running, "observer")} ` +
-      "as far as other services have room.";
-    if (!(await confirmed(`Drain ${name}?`, consequence, "Drain"))) return null;
-    await call("POST", path);
-    return `Draining ${name}`;
-  }
-  async function undo() {
-    await call("DELETE", path);
-    return `${name} takes work again`;
-  }
-  const [text, act] = status === "alive" ? ["Drain", drain] : ["Undrain", undo];
-  return action(text, act, { "aria-label": `${text} ${name}` });
-}
-
-/** Without `ids`, it replays every parked event. */
-export function replayButton(name, ids) {
-  return action(ids ? "Replay" : "Replay all", async () => {
-    const replayed = await call("POST", `${observerPath(name)}/inbox/replay`, { ids });
-    return `Replaying ${count(replayed.count, "event")}`;
-  });
-}
+for (const type of ["click", "keydown"]) addEventListener(type, once, { capture: true });

@@ -1,5 +1,6 @@
 // Starts, moves and failures in each minute of the last hour.
 
+import { now } from "./api.js";
 import { h } from "./dom.js";
 import { FAILURES, minute, number, percent, sum } from "./format.js";
 import { card } from "./parts.js";
@@ -14,7 +15,7 @@ const SERIES = [
 
 function columns(activity) {
   const known = new Map(activity.map((each) => [Date.parse(each.minute), each.counts]));
-  const last = Math.max(Date.now() - (Date.now() % MINUTE), ...known.keys());
+  const last = Math.max(Math.floor(now() / MINUTE) * MINUTE, ...known.keys());
   return Array.from({ length: MINUTES }, (_, index) => {
     const at = last - (MINUTES - 1 - index) * MINUTE;
     const values = SERIES.map(({ events }) => sum(events.map((e) => known.get(at)?.[e] ?? 0)));

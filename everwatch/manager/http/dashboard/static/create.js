@@ -1,10 +1,12 @@
 // Creating one observer.
 
-import { toast } from "./actions.js";
-import { Problem, call, get, observerPath, withQuery } from "./api.js";
+import { get, observerPath, send, withQuery } from "./api.js";
 import { h, patch } from "./dom.js";
+import { field } from "./fields.js";
+import { entryForm, parameterSection, readEntry, section } from "./form.js";
+import { groupFields, optionFields } from "./options.js";
 import { empty, heading } from "./parts.js";
-import { field, parameterFields } from "./schema.js";
+import { parameterFields } from "./schema.js";
 
 export function createPage(root) {
   let ready = false;
@@ -12,40 +14,20 @@ export function createPage(root) {
   return async () => {
     if (ready) return;
     const kinds = (await get("kinds")).items;
+    if (ready) return;
     ready = kinds.length > 0;
     const none = empty("Kinds come from services, and no service has started yet.");
     root.replaceChildren(heading("New observer"), ready ? createForm(kinds) : none);
   };
 }
 
-function readLabels(text) {
-  const pairs = text
-    .split("\n")
-    .filter((line) => line.trim())
-    .map((line) => {
-      const [key, ...value] = line.split("=");
-      if (!value.length) throw new Error(`Write "${line}" as key=value.`);
-      return [key.trim(), value.join("=").trim()];
-    });
-  return Object.fromEntries(pairs);
-}
-
-function optionFields() {
-  const line = (placeholder) => h("input", { placeholder });
-  return [
-    field("labels", "Labels", h("textarea", { rows: 2, placeholder: "such as site=a" }), {
-      hint: "One key=value a line.",
-      convert: readLabels,
-    }),
-    field("stall_after", "Stall after", line("such as 30s"), {
-      hint: "Restart it when it has had no data for this long.",
-    }),
-    field("budget", "Budget", line(), { hint: "The rate budget that its starts draw on." }),
-    field("subscribes", "Subscribes to", line("such as orders.*, prices.#"), {
-      hint: "Topic patterns for its inbox.",
-      convert: (text) => text.split(/[\s,]+/).filter(Boolean),
-    }),
-  ];
+/** A kind's fields, begun with what was typed into those of the same names. */
+function carriedOver(kind, before) {
+  const fields = parameterFields(kind.params_schema);
+  for (const { path, control } of fields) {
+    control.value = before.find((each) => each.path === path)?.control.value ?? "";
+  }
+  return fields;
 }
 
 function createForm(kinds) {
@@ -59,76 +41,35 @@ function createForm(kinds) {
     required: true,
     convert: (text) => text.trim(),
   });
-  const options = optionFields();
-  const [about, box, failure] = [h("p.hint"), h("div.stack"), h("p.error", { role: "alert" })];
-  const pending = h("input", { type: "checkbox" });
-  let parameters;
+  const [options, group, about, box] = [optionFields(), groupFields(), h("p.hint"), h("div")];
+  const byKind = new Map();
+  let kind;
+  let parameters = [];
 
   menu.onchange = () => {
-    const kind = kinds[menu.selectedIndex];
-    parameters = parameterFields(kind.params_schema);
+    kind = kinds[menu.selectedIndex];
+    const known = byKind.get(kind);
+    const typedIn = known?.some(({ control }) => control.value);
+    byKind.set(kind, (parameters = typedIn ? known : carriedOver(kind, parameters)));
     patch(about, kind.description);
-    box.replaceChildren(...parameters.map(({ element }) => element));
-    if (!parameters.length) box.append(h("p.hint", "This kind takes none."));
+    box.replaceChildren(parameterSection(parameters));
   };
   menu.onchange();
 
-  function onsubmit(event) {
-    event.preventDefault();
-    submit(kinds[menu.selectedIndex], [name, ...parameters, ...options], pending.checked, failure);
+  const fields = () => [name, ...parameters, ...options, ...group];
+  async function submit(allow_pending, stillHere) {
+    const entry = readEntry(fields(), { kind: kind.name, pool: kind.pool });
+    const [status, made] = await send("POST", withQuery("observers", { allow_pending }), entry);
+    if (stillHere()) location.hash = `#/${observerPath(made.name)}`;
+    if (status === 201) return [`Created ${made.name}`];
+    return [`${made.name} already exists with this entry, and is ${made.status}`, "warn"];
   }
-  return h(
-    "form.card.padded.stack.create",
-    { onsubmit, autocomplete: "off" },
+  return entryForm(
+    { fields, submit, verb: "Create", back: "#/observers" },
     name.element,
     h("div.field", field("kind", "Kind", menu).element, about),
-    h("fieldset", h("legend", "Parameters"), box),
-    h(
-      "fieldset",
-      h("legend", "Options"),
-      h(
-        "div.stack",
-        options.map(({ element }) => element),
-      ),
-    ),
-    h("label.line", pending, "Accept it even if no service has room now"),
-    failure,
-    h("div.buttons", h("button.solid", "Create"), h("a.button", { href: "#/observers" }, "Cancel")),
+    box,
+    section("Options", options),
+    section("Group", group),
   );
-}
-
-function readEntry(kind, fields) {
-  const entry = { kind: kind.name, pool: kind.pool, params: {} };
-  const errors = [];
-  for (const { path, read } of fields) {
-    const [holder, key] = path.startsWith("params.")
-      ? [entry.params, path.slice(7)]
-      : [entry, path];
-    try {
-      holder[key] = read();
-    } catch ({ message }) {
-      errors.push({ field: path, message });
-    }
-  }
-  if (errors.length) throw new Problem(422, "", errors);
-  return entry;
-}
-
-async function submit(kind, fields, allow_pending, failure) {
-  try {
-    const entry = readEntry(kind, fields);
-    const { name } = await call("POST", withQuery("observers", { allow_pending }), entry);
-    toast(`Created ${name}`);
-    location.hash = `#/${observerPath(name)}`;
-  } catch (problem) {
-    const owner = (error) => fields.find(({ path }) => `${error.field}.`.startsWith(`${path}.`));
-    for (const each of fields) {
-      const own = problem.errors.filter((error) => owner(error) === each);
-      patch(each.error, own.map(({ message }) => message).join("; "));
-      each.control.setAttribute("aria-invalid", own.length > 0);
-    }
-    const explained = problem.errors.length > 0 && problem.errors.every(owner);
-    patch(failure, !explained && problem.message);
-    fields.find(({ error }) => error.hasChildNodes())?.control.focus();
-  }
 }

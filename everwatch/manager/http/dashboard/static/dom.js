@@ -3,6 +3,8 @@
 // Controls and direction overrides, which would be invisible or reorder the text around them.
 const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const PROPERTIES = ["onclick", "onchange", "oninput", "onsubmit", "checked", "indeterminate"];
+// Text nodes that have missed an update.
+const held = new Set();
 
 function spelled(character) {
   const code = character.charCodeAt(0).toString(16).padStart(2, "0");
@@ -58,8 +60,12 @@ export function patch(parent, ...children) {
 }
 
 function update(old, fresh) {
+  if (old === fresh) return old;
   if (old instanceof Text) {
-    if (old.data !== fresh.data && !isSelected(old)) old.data = fresh.data;
+    held.delete(old);
+    if (old.data === fresh.data) return old;
+    if (isSelected(old)) held.add(old);
+    else old.data = fresh.data;
     return old;
   }
   for (const name of old.getAttributeNames()) {
@@ -73,8 +79,14 @@ function update(old, fresh) {
   return old;
 }
 
-/** Text that someone is about to copy holds still. */
+/** Text that someone is about to copy holds still. A button must say what it does, though. */
 function isSelected(node) {
   const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(node, true);
+  if (selection.isCollapsed || node.parentElement.closest("button, #toast")) return false;
+  return selection.containsNode(node, true);
+}
+
+export function isHolding() {
+  for (const node of held) if (!node.isConnected) held.delete(node);
+  return held.size > 0;
 }

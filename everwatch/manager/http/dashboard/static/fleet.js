@@ -1,53 +1,63 @@
 // The fleet at a glance.
 
-import { drainButton } from "./actions.js";
 import { get } from "./api.js";
 import { activityCard } from "./chart.js";
 import { h, patch } from "./dom.js";
-import { STATUSES, bytes, count, number, sum } from "./format.js";
+import { CONDITIONS, STATUSES, bytes, count, number, spaced, sum } from "./format.js";
+import { drainButton } from "./orders.js";
 import { badge, card, empty, heading, listUrl, meter, serviceLink, since, table } from "./parts.js";
+import { rolloutsCard } from "./rollouts.js";
+import { incidentsCard } from "./troubles.js";
 
-const SERVICE_TONES = { alive: "good", draining: "warn", drained: "idle", dead: "bad" };
-const RECENT = 3600_000;
+const SERVICE_TONES = { alive: "good", in_doubt: "warn", draining: "warn", dead: "bad" };
 const isLive = (service) => !["dead", "stopped"].includes(service.status);
 
 export function fleetPage(root) {
   return async () => {
-    const [overview, services, rollouts] = await Promise.all(
-      ["overview", "services", "rollouts"].map((path) => get(path)),
-    );
+    const [overview, services, rollouts] = await Promise.all([
+      get("overview"),
+      get("services"),
+      get("rollouts", { recent: true }),
+    ]);
     patch(
       root,
       heading("Fleet", summary(overview, services.items)),
-      tiles(overview.statuses),
+      tiles(overview),
       rolloutsCard(rollouts.items),
       h("div.split", { key: "split" }, activityCard(overview.activity), poolsCard(overview.pools)),
       servicesCard(services.items),
+      incidentsCard(overview.incidents),
     );
   };
 }
 
 function summary({ statuses, outbox }, services) {
   const observers = sum(Object.values({ ...statuses, deleted: 0 }));
+  const live = services.filter((service) => isLive(service) && service.status !== "in_doubt");
   return h(
     "p.muted",
-    `${count(observers, "observer")} · ${count(services.filter(isLive).length, "live service")}`,
+    `${count(observers, "observer")} · ${count(live.length, "live service")}`,
     outbox > 0 && ` · ${count(outbox, "event")} to send`,
   );
 }
 
-function tiles(statuses) {
+function tiles({ statuses, failing, in_doubt, troubles }) {
+  const counts = { ...statuses, failing, in_doubt };
+  const all = { ...CONDITIONS, ...STATUSES };
+  // Those in doubt and those that fail are among the processing ones.
+  if (in_doubt || troubles.length) all.processing = { tone: "warn", means: "as last heard" };
+  else if (failing) all.processing = { tone: "idle", means: "running or trying" };
   const tile = ([status, { tone, means }]) =>
     h(
-      `a.card.tile.${statuses[status] ? tone : "zero"}`,
-      { href: listUrl({ status }) },
-      h("span.dot", status),
-      h("b", number(statuses[status] ?? 0)),
+      `a.card.tile.${counts[status] ? tone : "zero"}`,
+      { key: status, href: listUrl({ status }) },
+      h("span.dot", spaced(status)),
+      h("b", number(counts[status] ?? 0)),
       h("span.hint", means),
     );
   const shown = ([status]) =>
-    status !== "deleted" && (status !== "on_deleting" || statuses[status]);
-  return h("div.tiles", { key: "tiles" }, Object.entries(STATUSES).filter(shown).map(tile));
+    status !== "deleted" && (counts[status] || !["on_deleting", "in_doubt"].includes(status));
+  return h("div.tiles", { key: "tiles" }, Object.entries(all).filter(shown).map(tile));
 }
 
 function poolsCard(pools) {
@@ -65,11 +75,10 @@ function poolsCard(pools) {
       h(
         "div.line",
         pool.survives_loss
-          ? h("span.dot.good", "Survives the loss of its largest service")
-          : h(
-              "span.dot.warn",
-              pool.services ? "No room to lose its largest service" : "No live service",
-            ),
+          ? h("span.dot.good", "Survives the loss of any one service")
+          : h("span.dot.warn", pool.services ? `Not covered: ${pool.uncovered}` : "No live service"),
+        pool.failing > 0 && badge(`${number(pool.failing)} failing`, "bad"),
+        pool.in_doubt > 0 && badge(`${number(pool.in_doubt)} in doubt`, "warn"),
         pool.waiting > 0 && badge(`${number(pool.waiting)} waiting`, "info"),
       ),
     );
@@ -112,11 +121,13 @@ function serviceRow(service) {
       "td",
       h(
         "div.chips",
-        badge(status, SERVICE_TONES[status] ?? "idle"),
+        badge(spaced(status), SERVICE_TONES[status] ?? "idle"),
         live && witnesses.length === 1 && badge(`${witnesses[0]} only`, "warn"),
         live && !service.covered && badge("not covered", "warn"),
       ),
       service.reason && service.reason !== status && h("div.hint", service.reason),
+      status === "alive" && !service.covered && h("div.hint", service.uncovered),
+      service.ended_at && h("div.hint", "ended ", since(service.ended_at)),
     ),
     h("td", live && h("div.gauge", meter(name, service.running, service.capacity), load(service))),
     h("td.wide", live && `${service.cpu.toFixed(0)}%`),
@@ -124,31 +135,5 @@ function serviceRow(service) {
     h("td.wide", service.version),
     h("td.wide", since(service.started_at)),
     h("td.end", live && drainButton(service)),
-  );
-}
-
-function rolloutsCard(rollouts) {
-  const worthShowing = ({ status, created_at }) =>
-    status === "rolled_back" ? Date.now() - Date.parse(created_at) < RECENT : status !== "done";
-  const shown = rollouts.filter(worthShowing);
-  return shown.length > 0 && card("Rollouts", null, h("ul.rows", shown.map(rolloutRow)));
-}
-
-function rolloutRow({ id, status, reason, error, total, applied, compensated, created_at }) {
-  const forward = status === "running";
-  const [done, of, tone] = forward ? [applied, total, "accent"] : [compensated, applied, "warn"];
-  return h(
-    "li",
-    { key: id },
-    h(
-      "div.line",
-      h("b", `Rollout ${id}`),
-      badge(status.replace("_", " "), error ? "bad" : tone),
-      h("span.muted", since(created_at)),
-      h("span.load", h("b", number(done)), ` / ${number(of)} ${forward ? "applied" : "undone"}`),
-    ),
-    meter(`Rollout ${id}`, done, of, tone),
-    reason && h("p.hint", reason),
-    error && h("p.error", error),
   );
 }

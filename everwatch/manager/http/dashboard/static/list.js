@@ -1,32 +1,33 @@
 // The list of observers. The manager filters and pages it; the URL holds the filters.
 
-import { orderButton } from "./actions.js";
+import { redraw } from "./actions.js";
 import { get, session } from "./api.js";
 import { h, patch } from "./dom.js";
-import { STATUSES, number } from "./format.js";
+import { CONDITIONS, STATUSES, count, number, spaced } from "./format.js";
 import * as parts from "./parts.js";
+import { Picks } from "./picks.js";
 
 const PAGE = 50;
 const TYPING = 200;
-const VERBS = ["pause", "resume", "restart", "stop"];
 
 export function listPage(root, _, query) {
   const list = new List(query);
-  patch(root, parts.heading("Observers"), list.form, list.box);
+  const group = query.group && h("p.muted", "of the group ", parts.observerLink({ name: query.group }));
+  patch(root, parts.heading("Observers", group), list.form, list.box);
   return () => list.refresh();
 }
 
 class List {
-  // The cursor of each page before this one, and then of this one.
-  cursors = [null];
-  selected = new Set();
+  picks = new Picks(() => this.draw());
   page = { items: [] };
   asked = 0;
 
   constructor(query) {
     this.box = h("section.card.list", { "aria-label": "Observers" });
-    this.form = filterForm(query, () => this.filter());
+    this.form = filterForm(query, () => this.form.isConnected && this.filter());
     this.filters = Object.fromEntries(new FormData(this.form));
+    // Where each page after the first begins, up to this one.
+    this.cursors = query.after?.split(",") ?? [];
     // If this fails, so does the refresh, which says why.
     fillMenus(this.form, query).catch(() => {});
   }
@@ -34,39 +35,49 @@ class List {
   filter() {
     const values = [...new FormData(this.form)].map(([name, value]) => [name, value.trim()]);
     this.filters = Object.fromEntries(values);
-    history.replaceState(null, "", parts.listUrl(this.filters));
-    this.turn([null]);
+    this.turn([], "replaceState");
   }
 
-  turn(cursors) {
+  turn(cursors, how = "pushState") {
+    this.moveTo(cursors, how);
+    this.picks.clear();
+    // What is shown belongs to the filters and the page before.
+    this.box.classList.add("turning");
+    redraw();
+  }
+
+  moveTo(cursors, how) {
     this.cursors = cursors;
-    this.page = { ...this.page, next: null };
-    this.selected.clear();
-    dispatchEvent(new Event("refresh"));
+    history[how](null, "", parts.listUrl({ ...this.filters, after: cursors.join(",") }));
+  }
+
+  /** The filters as the API takes them. */
+  get query() {
+    const { status, ...rest } = this.filters;
+    return Object.hasOwn(CONDITIONS, status) ? { ...rest, [status]: true } : this.filters;
   }
 
   async refresh() {
     const mine = ++this.asked;
-    const all = this.filters.status === "deleted";
     let page;
     try {
-      page = await get("observers", {
-        ...this.filters,
-        all,
-        limit: PAGE,
-        after: this.cursors.at(-1),
-      });
+      const [found, { total }] = await Promise.all([
+        get("observers", { ...this.query, limit: PAGE, after: this.cursors.at(-1) }),
+        get("matching", this.query),
+      ]);
+      page = { ...found, total };
     } catch (problem) {
-      if (problem.status !== 422) throw problem;
+      if (![404, 422].includes(problem.status)) throw problem;
       page = { items: [], refusal: problem.message };
     }
-    if (mine !== this.asked) return;
+    if (mine !== this.asked || !this.box.isConnected) return;
+    if (this.cursors.length && !page.items.length && !page.refusal) {
+      // Observers have left, and this page is no longer there.
+      this.moveTo(this.cursors.slice(0, -1), "replaceState");
+      return this.refresh();
+    }
     this.page = page;
-    this.draw();
-  }
-
-  select(observers, on) {
-    for (const { id } of observers) this.selected[on ? "add" : "delete"](id);
+    this.box.classList.remove("turning");
     this.draw();
   }
 
@@ -74,84 +85,76 @@ class List {
     const { items, refusal } = this.page;
     const wide = (title) => h("th.wide", title);
     const columns = [
-      ...(session.canWrite ? [h("th.pick", this.checkbox("Select this page", items))] : []),
+      ...(session.canWrite ? [h("th.pick", this.picks.checkbox("Select this page", items))] : []),
       ...["Name", "Status", ...["Kind", "Service", "Labels", "Changed"].map(wide)],
+    ];
+    const rows = [
+      ...items.map((observer) => this.row(observer, details(observer))),
+      ...this.picks.beyond(items).map((observer) => this.row(observer, departed())),
     ];
     patch(
       this.box,
       refusal && h("p.empty.error", { role: "alert" }, refusal),
-      items.length > 0 &&
-        parts.table(
-          columns,
-          items.map((observer) => this.row(observer)),
-        ),
-      !items.length && !refusal && parts.empty("No observer matches."),
+      rows.length > 0 && parts.table(columns, rows),
+      !rows.length && !refusal && parts.empty("No observer matches."),
       this.footer(),
     );
   }
 
-  checkbox(label, observers) {
-    // A deleted observer's name may have a new holder, which an order would reach instead.
-    const open = observers.filter(({ status }) => status !== "deleted");
-    const chosen = open.filter(({ id }) => this.selected.has(id)).length;
-    return (
-      open.length > 0 &&
-      h("input", {
-        type: "checkbox",
-        "aria-label": label,
-        checked: chosen === open.length,
-        indeterminate: chosen > 0 && chosen < open.length,
-        onchange: (event) => this.select(open, event.target.checked),
-      })
-    );
-  }
-
-  row(observer) {
-    const { name, status, reason, service } = observer;
+  row(observer, cells) {
+    const { id, name, per_observer, observers, item_count, standby } = observer;
+    const traits = [
+      per_observer && count(observers, "observer"),
+      item_count != null && count(item_count, "item"),
+      standby && "with standby",
+    ].filter(Boolean);
     return h(
       "tr",
-      { key: observer.id },
-      session.canWrite && h("td.pick", this.checkbox(`Select ${name}`, [observer])),
-      h("td", parts.observerLink(name)),
-      h(
-        "td",
-        parts.statusBadge(status),
-        reason !== "running" && h("div.hint.clipped", { title: reason }, reason),
-      ),
-      h("td.wide", observer.kind),
-      h("td.wide", service && parts.serviceLink(service)),
-      h("td.wide", parts.labels(observer.labels)),
-      h("td.wide.muted", parts.since(observer.changed_at)),
+      { key: id },
+      session.canWrite && h("td.pick", this.picks.checkbox(`Select ${name}`, [observer])),
+      h("td", parts.observerLink(observer), traits.length > 0 && h("div.hint", traits.join(" · "))),
+      cells,
     );
   }
 
   footer() {
     const { cursors, page } = this;
-    const chosen = page.items.filter((o) => this.selected.has(o.id) && o.status !== "deleted");
-    const names = chosen.map(({ name }) => name);
-    const first = (cursors.length - 1) * PAGE;
+    const first = cursors.length * PAGE;
     // Not `disabled`, which would drop the keyboard's focus on the last page.
+    const go = (to) => to && !this.box.matches(".turning") && this.turn(to);
     const step = (text, to) =>
-      h("button", { "aria-disabled": !to && "true", onclick: () => to && this.turn(to) }, text);
+      h("button.step", { "aria-disabled": !to && "true", onclick: () => go(to) }, text);
+    const last = page.next ? first + page.items.length : page.total;
+    const range = () => `${number(last - page.items.length + 1)}–${number(last)}`;
     return h(
       "footer",
+      h("div.buttons", this.picks.controls(page, this.query)),
       h(
         "div.buttons",
-        names.length > 0 && [
-          h("b", `${names.length} selected`),
-          VERBS.map((verb) => orderButton(verb, names)),
-        ],
-      ),
-      h(
-        "div.buttons",
-        page.items.length > 0 &&
-          h("span.muted", `${number(first + 1)}–${number(first + page.items.length)}`),
-        step("Previous", cursors.length > 1 && cursors.slice(0, -1)),
+        page.total > 0 && h("span.muted", `${range()} of ${number(page.total)}`),
+        step("Previous", cursors.length > 0 && cursors.slice(0, -1)),
         step("Next", page.next && [...cursors, page.next]),
       ),
     );
   }
 }
+
+function details(observer) {
+  const { reason } = observer;
+  return [
+    h(
+      "td",
+      parts.statusBadge(observer),
+      reason !== "running" && h("div.hint.clipped", { title: reason }, reason),
+    ),
+    h("td.wide", observer.kind),
+    h("td.wide", parts.serviceLinks(observer)),
+    h("td.wide", parts.labels(observer.labels)),
+    h("td.wide.muted", parts.since(observer.changed_at)),
+  ];
+}
+
+const departed = () => h("td.muted", { colspan: 5 }, "No longer on this page, but still selected");
 
 function filterForm(query, changed) {
   let typing;
@@ -169,15 +172,19 @@ function filterForm(query, changed) {
     { role: "search", autocomplete: "off", oninput: after(TYPING), onsubmit: after(0) },
     text("q", "Name contains", { id: "search", placeholder: "Search names ( / )" }),
     text("selector", "Label selector", { placeholder: "Labels: site=a,tier!=free" }),
-    menu("status", "Status", Object.keys(STATUSES)),
+    menu("status", "Status", Object.keys({ ...CONDITIONS, ...STATUSES })),
     menu("kind", "Kind", []),
     menu("service", "Service", []),
+    h("input", { name: "group", type: "hidden", value: query.group }),
   );
 }
 
 function choices(name, values, query) {
   const all = new Set(query[name] ? [query[name], ...values] : values);
-  return [h("option", { value: "" }, `Any ${name}`), parts.options([...all], query[name])];
+  const text = name === "status" ? spaced : String;
+  const option = (value) =>
+    h("option", { key: value, value, selected: value === query[name] }, text(value));
+  return [h("option", { value: "" }, `Any ${name}`), [...all].map(option)];
 }
 
 async function fillMenus(form, query) {

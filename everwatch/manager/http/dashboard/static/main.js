@@ -3,13 +3,18 @@
 // A page is a function of the element to fill, the name in the URL and the query. It returns
 // its `refresh`, which fetches and draws.
 
+import { cancelQuestions } from "./actions.js";
+import { refreshed, restartAge } from "./age.js";
 import { get, session } from "./api.js";
 import { createPage } from "./create.js";
-import { h, patch } from "./dom.js";
+import { h, isHolding, patch } from "./dom.js";
+import { editPage } from "./edit.js";
 import { fleetPage } from "./fleet.js";
 import { listPage } from "./list.js";
 import { observerPage } from "./observer.js";
 import { empty, heading } from "./parts.js";
+import { secretsPage } from "./secrets.js";
+import { troubleBanner } from "./troubles.js";
 
 const INTERVAL = 2000;
 const [top, outage, main] = ["top", "outage", "page"].map((id) => document.getElementById(id));
@@ -20,7 +25,12 @@ let round = 0;
 async function poll() {
   clearTimeout(timer);
   if (!session.token) return;
-  const [mine, began] = [++round, performance.now()];
+  const [mine, began] = [++round, Date.now()];
+  // Apart from the page's own calls, since it answers without Postgres too.
+  const servers = get("servers").then(
+    ({ troubles }) => mine === round && patch(outage, troubles.map(troubleBanner)),
+    (problem) => problem,
+  );
   let trouble;
   try {
     if (!signedIn) await enter();
@@ -30,13 +40,9 @@ async function poll() {
   }
   if (mine !== round) return;
   if (trouble?.status === 401) return signOut("The manager does not accept this token.");
-  patch(
-    outage,
-    trouble && h("p", `${trouble.message}. What you see may be out of date; retrying.`),
-  );
-  // A slow manager is asked less often.
-  const wait = Math.min(15_000, Math.max(INTERVAL, 4 * (performance.now() - began)));
-  timer = setTimeout(() => document.hidden || poll(), wait);
+  refreshed(began, trouble);
+  const again = () => mine === round && !document.hidden && poll();
+  timer = setTimeout(() => servers.then(again), INTERVAL);
 }
 
 async function enter() {
@@ -51,8 +57,11 @@ function route() {
     "": fleetPage,
     observers: name ? observerPage : listPage,
     new: session.canWrite && createPage,
+    edit: session.canWrite && editPage,
+    secrets: secretsPage,
   };
   const page = (Object.hasOwn(pages, section) && pages[section]) || missingPage;
+  leave();
   // An element of its own, so that a late reply to the page before draws out of sight.
   const root = h("div.stack");
   main.replaceChildren(root);
@@ -60,6 +69,12 @@ function route() {
   refresh = page(root, decoded(name), Object.fromEntries(new URLSearchParams(query)));
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
+}
+
+function leave() {
+  cancelQuestions();
+  restartAge(signedIn);
+  dispatchEvent(new Event("leave"));
 }
 
 /** Unlike decodeURIComponent, this takes a link that was cut short. */
@@ -78,7 +93,7 @@ function drawTop(current) {
   patch(
     top,
     h("span.brand", brand()),
-    h("nav", link("", "Fleet"), link("observers", "Observers")),
+    h("nav", link("", "Fleet"), link("observers", "Observers"), link("secrets", "Secrets")),
     h(
       "div.buttons",
       session.canWrite
@@ -93,6 +108,7 @@ function signOut(why) {
   session.token = null;
   signedIn = false;
   round++;
+  leave();
   patch(top);
   patch(outage);
   document.title = "Sign in · Everwatch";
@@ -121,11 +137,14 @@ addEventListener("hashchange", () => {
   if (signedIn) route();
   poll();
 });
-addEventListener("refresh", poll);
+addEventListener("refresh", (event) => poll().then(event.detail));
+document.addEventListener("selectionchange", () => {
+  if (getSelection().isCollapsed && isHolding()) poll();
+});
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
-  if (event.key === "/" && search && !event.target.matches("input:not([type=checkbox])")) {
+  if (event.key === "/" && search && !event.target.matches("input:not([type=checkbox]), dialog *")) {
     event.preventDefault();
     search.focus();
   }

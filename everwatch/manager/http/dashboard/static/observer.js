@@ -1,97 +1,123 @@
 // One observer: what it is, what happened to it, and what it holds.
 
-import { orderButton, replayButton } from "./actions.js";
-import { get, observerPath } from "./api.js";
+import { get, observerPath, pathOf, session } from "./api.js";
+import { callCard } from "./calls.js";
 import { h, patch } from "./dom.js";
 import { count, json, number } from "./format.js";
+import { inboxCards, loadInbox } from "./inbox.js";
+import { itemsCard } from "./items.js";
+import { liveCard } from "./live.js";
+import { chosen, orderButton } from "./orders.js";
 import * as parts from "./parts.js";
+import { withUnits } from "./schema.js";
 import { historyCard, timelineCard } from "./timeline.js";
 
-const { card, empty, scroller, since, table, time } = parts;
+const { card, empty, isStopped, observerLink, scroller, since, time } = parts;
 const KEPT = 1000;
-const INBOX_ROWS = 20;
-const JSON_CHARACTERS = 50_000;
-const OPTIONS = ["retry", "stall_after", "budget", "isolation", "subscribes", "active"];
+const SPEC = [
+  ...["params", "secrets", "retry", "stall_after", "budget", "isolation", "subscribes"],
+  ...["active", "standby", "batch", "per_observer", "max_per_service"],
+];
+const SECOND_COPY = "~standby";
 
 export function observerPage(root, name) {
-  const path = observerPath(name);
-  let seen = {};
+  let seen;
   let asked = 0;
   return async () => {
     const mine = ++asked;
     let observer;
     try {
-      observer = await get(path);
+      observer = await get(observerPath(name));
     } catch (problem) {
       if (![404, 422].includes(problem.status)) throw problem;
       return patch(root, parts.heading(name), empty(problem.message));
     }
     // The name may have passed to a new observer.
-    const fresh = await load(path, observer, seen.observer?.id === observer.id ? seen : {});
+    const before = seen?.observer.id === observer.id ? seen : await begin(observer);
+    const fresh = await load(observer, before);
     if (mine !== asked) return;
+    // Its cards must take the place of another observer's, and not be patched into them.
+    if (fresh.live !== seen?.live) root.replaceChildren();
     seen = fresh;
     following(root, () => patch(root, view(seen)));
   };
 }
 
-async function load(path, observer, before) {
-  const inbox = (any, parked) => (any ? get(`${path}/inbox`, { parked, limit: INBOX_ROWS }) : null);
-  const [history, logs, state, pending, parked] = await Promise.all([
-    get(`${path}/history`),
+/** What is made once for an observer. */
+async function begin(observer) {
+  const { name, kind, pool, per_observer, group } = observer;
+  const kinds = (await get("kinds")).items;
+  const schema = kinds.find((each) => each.name === kind && each.pool === pool)?.params_schema;
+  const [items, loadItems] = per_observer || group ? itemsCard(observer) : [];
+  return { schema, items, loadItems, live: liveCard(name.replace(SECOND_COPY, "")), call: callCard(name), lines: [] };
+}
+
+async function load(observer, before) {
+  const path = pathOf(observer);
+  // A group has none of these itself.
+  const own = () => Promise.all([get(`${path}/history`), get(`${path}/state`), loadInbox(observer)]);
+  const [logs, [history, state, inbox]] = await Promise.all([
     get(`${path}/logs`, { after: before.cursor }),
-    get(`${path}/state`),
-    inbox(observer.backlog, "false"),
-    inbox(observer.parked, "true"),
+    observer.per_observer ? [] : own(),
+    isStopped(observer) || before.loadItems?.(observer),
   ]);
-  const lines = [...(before.lines ?? []), ...logs.items].slice(-KEPT);
-  return { observer, history: history.items, state, pending, parked, lines, cursor: logs.next };
+  const lines = [...before.lines, ...logs.items].slice(-KEPT);
+  return { ...before, observer, history: history?.items, state, inbox, lines, cursor: logs.next };
 }
 
 /** Keep the log at its end, unless the reader has scrolled up or is selecting. */
 function following(root, draw) {
-  const box = () => root.querySelector(".log")?.parentElement;
+  const box = () => root.querySelector(".log:not(.events)")?.parentElement;
   const before = box();
   const atEnd = !before || before.scrollHeight - before.scrollTop - before.clientHeight < 8;
   draw();
   if (atEnd && getSelection().isCollapsed) box()?.scrollTo(0, box().scrollHeight);
 }
 
-function view({ observer, history, lines, state, pending, parked }) {
-  const options = OPTIONS.filter((key) => observer[key] !== null).map((key) => [
-    key,
-    observer[key],
-  ]);
-  const spec = { params: observer.params, ...Object.fromEntries(options) };
+function view({ observer, history, lines, state, inbox, schema, items, live, call }) {
+  const { error, error_at, per_observer, standby } = observer;
+  const open = !isStopped(observer);
   return [
-    parts.heading(observer.name, parts.statusBadge(observer.status), buttons(observer)),
+    parts.heading(observer.name, parts.statusBadge(observer), open && buttons(observer)),
     facts(observer),
-    observer.error &&
-      card("Last error", null, scroller("Traceback", h("pre.error", observer.error))),
-    timelineCard(history),
-    inboxCard("Parked events", observer.parked, parked, observer.name),
-    inboxCard("Inbox", observer.backlog, pending),
+    error && card("Last error", error_at && [time(error_at), since(error_at)], traceback(error)),
+    history && timelineCard(history, observer),
+    inbox && inboxCards(observer, inbox),
+    open && items,
     logsCard(lines),
-    h(
-      "div.split.even",
-      { key: "data" },
-      Object.keys(state).length
-        ? card("State", count(Object.keys(state).length, "key"), jsonBox("Committed keys", state))
-        : card("State", null, empty("It has committed nothing.")),
-      card("Spec", null, jsonBox("Parameters and options", spec)),
-    ),
-    historyCard(history),
+    open && live,
+    open && session.canWrite && !per_observer && !standby && call,
+    h(state ? "div.split.even" : "div", { key: "data" }, state && stateCard(state), specCard(observer, schema)),
+    history && historyCard(history),
   ];
 }
 
-function buttons({ name, status }) {
-  if (["on_deleting", "deleted"].includes(status)) return null;
+const traceback = (error) => scroller("Traceback", h("pre.error", error));
+
+function buttons(observer) {
+  const order = (verb, key) => orderButton(verb, () => chosen([observer]), { key });
+  const paused = observer.status === "paused";
+  const isEntry = !observer.group && !observer.name.endsWith(SECOND_COPY);
   return h(
     "div.buttons",
+    isEntry && session.canWrite && h("a.button", { href: `#/edit/@${observer.id}` }, "Edit"),
     // One button for both, so that it keeps the focus.
-    orderButton(status === "paused" ? "resume" : "pause", [name], "pause"),
-    status !== "paused" && orderButton("restart", [name]),
-    orderButton("stop", [name]),
+    order(paused ? "resume" : "pause", "pause"),
+    !paused && order("restart"),
+    isEntry && order("stop"),
   );
+}
+
+/** How it belongs to a group or a pair. */
+function family({ name, group, per_observer, observers, standby, status }) {
+  if (status === "deleted") return {};
+  const members = h("a.name", { href: parts.listUrl({ group: name }) }, count(observers ?? 0, "observer"));
+  const paired = standby && !per_observer && !name.endsWith(SECOND_COPY);
+  return {
+    ...(per_observer && { "Group of": members }),
+    ...(group && { Group: observerLink({ name: group }) }),
+    ...(paired && { "Second copy": observerLink({ name: name + SECOND_COPY }) }),
+  };
 }
 
 function facts(observer) {
@@ -99,11 +125,13 @@ function facts(observer) {
   const pairs = {
     Kind: observer.kind,
     Pool: observer.pool,
-    Service: observer.service && parts.serviceLink(observer.service),
+    Service: parts.serviceLinks(observer),
+    ...family(observer),
     Epoch: observer.epoch,
     "Failures in a row": observer.attempt,
     "Last data": observer.last_data_at && since(observer.last_data_at),
     "Inbox backlog": number(observer.backlog),
+    ...(observer.missed > 0 && { "Missed events": number(observer.missed) }),
     Created: since(observer.created_at),
   };
   return h(
@@ -115,11 +143,16 @@ function facts(observer) {
   );
 }
 
-function jsonBox(label, value) {
-  const text = json(value);
-  const rest = text.length - JSON_CHARACTERS;
-  const note = rest > 0 && `\n… and ${count(rest, "more character")}`;
-  return scroller(label, h("pre", text.slice(0, JSON_CHARACTERS), note));
+function stateCard(state) {
+  const keys = Object.keys(state).length;
+  if (!keys) return card("State", null, empty("It has committed nothing."));
+  return card("State", count(keys, "key"), scroller("Committed keys", h("pre", json(state))));
+}
+
+function specCard(observer, schema) {
+  const spec = Object.fromEntries(SPEC.map((key) => [key, observer[key] ?? undefined]));
+  const text = json(withUnits(spec, schema));
+  return card("Spec", null, scroller("Parameters and options", h("pre", text)));
 }
 
 function logsCard(lines) {
@@ -137,35 +170,5 @@ function logsCard(lines) {
     lines.length
       ? scroller("Log lines", h("ol.log", lines.map(line)))
       : empty("It has logged nothing."),
-  );
-}
-
-/** With `name`, the events are parked, and can be replayed. */
-function inboxCard(title, total, page, name) {
-  const row = (item) =>
-    h(
-      "tr",
-      { key: item.seq },
-      h("td.wide", time(item.time)),
-      h(
-        "td.text",
-        h(
-          "details",
-          h("summary", h("b", item.topic), h("span.muted", ` from ${item.source}`)),
-          h("pre", json({ id: item.id, data: item.data }).slice(0, JSON_CHARACTERS)),
-          item.error && h("pre.error", item.error),
-        ),
-      ),
-      h("td.tight", count(item.failures, "failure")),
-      h("td.end", name && replayButton(name, [item.id])),
-    );
-  if (!page) return null;
-  const columns = [h("th.wide", "When"), "Event", "So far", h("th", h("span.unseen", "Actions"))];
-  const shown =
-    total > INBOX_ROWS ? `the oldest ${INBOX_ROWS} of ${number(total)}` : count(total, "event");
-  return card(
-    title,
-    [h("span", shown), name && replayButton(name)],
-    scroller(`Events: ${title}`, table(columns, page.items.map(row))),
   );
 }

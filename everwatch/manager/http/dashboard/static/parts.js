@@ -1,15 +1,39 @@
 // Pieces that several pages use.
 
-import { observerPath, withQuery } from "./api.js";
+import { observerPath, pathOf, withQuery } from "./api.js";
 import { h } from "./dom.js";
-import { STATUSES, ago, clock, percent } from "./format.js";
+import { CONDITIONS, STATUSES, ago, clock, percent, quoted, spaced } from "./format.js";
 
 export const listUrl = (query) => withQuery("#/observers", query);
 export const badge = (text, tone) => h(`span.badge.${tone}`, text);
-export const statusBadge = (status) => badge(status, STATUSES[status].tone);
-export const observerLink = (name) => h("a.name", { href: `#/${observerPath(name)}` }, name);
-export const serviceLink = (name) => h("a", { href: listUrl({ service: name }) }, name);
 export const empty = (...text) => h("p.empty", text);
+export const isStopped = ({ status }) => ["on_deleting", "deleted"].includes(status);
+
+export function statusBadge(observer) {
+  const condition = Object.keys(CONDITIONS).find((name) => observer[name]);
+  if (!condition || observer.status === "failed") {
+    return badge(observer.status, STATUSES[observer.status].tone);
+  }
+  return badge(spaced(condition), CONDITIONS[condition].tone);
+}
+
+/** Lets a long name wrap after its dots and dashes, and not within a word. */
+const wrapping = (name) => name.split(/(?<=[._:-])/).map((word, i) => [i > 0 && h("wbr"), word]);
+
+/** A stopped observer's name may have a new holder, so it goes by its id. */
+export function observerLink(observer, byId = isStopped(observer)) {
+  const path = byId ? pathOf(observer) : observerPath(observer.name);
+  return h("a.name", { href: `#/${path}` }, observer.name);
+}
+
+export function serviceLink(name) {
+  return h("a.service", { href: listUrl({ service: name }), "aria-label": name }, wrapping(name));
+}
+
+export function serviceLinks({ services }) {
+  const links = services.slice(0, 3).map((name, i) => [i > 0 && ", ", serviceLink(name)]);
+  return services.length ? [links, services.length > 3 && ` and ${services.length - 3} more`] : null;
+}
 
 const stamp = (words) => (at) => {
   const exact = new Date(at).toISOString();
@@ -54,13 +78,8 @@ export function meter(label, used, limit, tone) {
 
 export function labels(pairs) {
   const chips = Object.entries(pairs).map(([key, value]) => {
-    const href = listUrl({ selector: `${key}=${value}` });
+    const href = listUrl({ selector: `${key}=${quoted(value)}` });
     return h("a.chip", { key, href }, h("span", `${key}=`), value);
   });
   return h("div.chips", chips);
-}
-
-export function options(values, chosen) {
-  const option = (value) => h("option", { key: value, value, selected: value === chosen }, value);
-  return values.map(option);
 }

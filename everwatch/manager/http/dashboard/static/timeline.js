@@ -1,39 +1,60 @@
 // An observer's history: when it ran, the gaps between, and each transition.
 
+import { now } from "./api.js";
 import { h } from "./dom.js";
 import { FAILURES, STATUSES, clock, count, duration, number, percent, sum } from "./format.js";
 import { badge, card, empty, scroller, table, time } from "./parts.js";
 
 const ENDED = ["deleted", "completed"];
 
-/** The history as alternating runs and gaps. A gap is named after the transition that began it. */
-function spans(history, now) {
+/** "run", "gap", or "rest" outside its hours. */
+function stateOf(line, next, before) {
+  // A stop order changes nothing until it is obeyed.
+  if (line.status === "on_deleting") return before ?? "gap";
+  if (line.status === "inactive") return "rest";
+  // A start that is followed by `connecting` had no connection yet.
+  const worked = line.status === "processing" && !line.failing && next?.event !== "connecting";
+  return worked ? "run" : "gap";
+}
+
+/** The history as spans of one state each. A gap is named after the transition that began it. */
+function spans(history) {
   const found = [];
   history.forEach((line, index) => {
     const next = history[index + 1];
     if (!next && ENDED.includes(line.status)) return;
     const from = Date.parse(line.at);
-    const to = Math.max(from, next ? Date.parse(next.at) : now);
+    const to = Math.max(from, next ? Date.parse(next.at) : now());
     const last = found.at(-1);
-    // A stop order changes nothing until it is obeyed.
-    const running = line.status === "on_deleting" ? !!last?.running : line.status === "processing";
-    if (last?.running === running) Object.assign(last, { to, open: !next });
-    else found.push({ ...line, from, to, running, open: !next });
+    const state = stateOf(line, next, last?.state);
+    if (last?.state !== state) found.push({ ...line, from, state });
+    const span = Object.assign(found.at(-1), { to, open: !next });
+    // The wait for the first start is no interruption, unless it still lasts or goes badly.
+    span.counts ||= span.n > 1 || !next || line.failing || line.event === "connecting";
+    if (span.n === 1 && line.failing) Object.assign(span, { failing: true, reason: line.reason });
   });
   return found;
 }
 
-export function timelineCard(history) {
-  const all = spans(history, Date.now());
+export function timelineCard(history, { in_doubt, standby }) {
+  const all = spans(history);
   if (!all.length) return card("Timeline", null, empty("No history is kept for this time."));
   const length = ({ from, to }) => to - from;
+  const total = (state) => sum(all.filter((span) => span.state === state).map(length));
   const [start, end] = [all[0].from, all.at(-1).to];
-  // The wait for the first start is no interruption, unless it still lasts.
-  const gaps = all.filter((span) => !span.running && (span.n > 1 || span.open));
-  const share = sum(all.filter((span) => span.running).map(length)) / (end - start || 1);
-  const uptime = `running ${(Math.floor(share * 1000) / 10).toFixed(1)}% of ${duration(end - start)}`;
+  const gaps = all.filter((span) => span.state === "gap" && span.counts);
+  const due = end - start - total("rest");
+  const share = (Math.floor((1000 * total("run")) / (due || 1)) / 10).toFixed(1);
+  const uptime = in_doubt
+    ? "in doubt whether it still runs"
+    : `${standby ? "first copy " : ""}running ${share}% of ${duration(due)}`;
+  const look = ({ state, open, failing, status }) => {
+    if (state === "run") return in_doubt && open ? "warn" : "good";
+    if (state === "rest") return "zero";
+    return `gap.${failing ? "bad" : status === "processing" ? "info" : STATUSES[status].tone}`;
+  };
   const piece = (span) =>
-    h(span.running ? "span.good" : `span.gap.${STATUSES[span.status].tone}`, {
+    h(`span.${look(span)}`, {
       title: `${clock(span.from)}, ${duration(length(span))}: ${span.reason}`,
       style: `left: ${percent(span.from - start, end - start)}; width: ${percent(length(span), end - start)}`,
     });
@@ -59,7 +80,8 @@ export function timelineCard(history) {
 }
 
 export function historyCard(history) {
-  const tone = ({ event, status }) => (FAILURES.includes(event) ? "bad" : STATUSES[status].tone);
+  const tone = ({ event, status, failing }) =>
+    failing || FAILURES.includes(event) ? "bad" : STATUSES[status].tone;
   const row = (line) =>
     h(
       "tr",
