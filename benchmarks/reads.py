@@ -71,7 +71,18 @@ def _http(site, name, same, other):
     def apply(**body):
         return partial(send, "POST", "/v1/apply", json.dumps(body).encode())
 
-    get, page = partial(partial, send, "GET"), "/v1/observers?limit=50"
+    get = partial(partial, send, "GET")
+    filters = {
+        "list": "",
+        "search by name": f"q={name}",
+        "filter by label": "selector=sample%3Dyes",
+        "filter by a status that none has": "status=failed",
+        "filter by kind": f"kind={same[0]['kind']}",
+        "failing filter": "failing=true",
+        "in doubt filter": "in_doubt=true",
+    }
+    fleet = ["session", "servers", "services", "rollouts?recent=true", "kinds", "secrets?limit=100"]
+    parts = ["history", "logs", "state", "inbox?limit=20", "entry"]
     return {
         "HTTP: list, first page": get("/v1/observers"),
         "HTTP: show": get(f"/v1/observers/{name}"),
@@ -79,10 +90,11 @@ def _http(site, name, same, other):
         "HTTP: apply": apply(observers=same),
         "HTTP: `/metrics`": get("/metrics"),
         "HTTP: `/v1/overview`": get("/v1/overview"),
-        "Dashboard: list": get(page),
-        "Dashboard: search by name": get(f"{page}&q={name}"),
-        "Dashboard: filter by label": get(f"{page}&selector=sample%3Dyes"),
-        "Dashboard: filter by a status that none has": get(f"{page}&status=failed"),
+        **{f"Dashboard: `{path}`": get(f"/v1/{path}") for path in fleet},
+        **{f"Dashboard: {row}": get(f"/v1/observers?limit=50&{q}") for row, q in filters.items()},
+        **{f"Dashboard: {row}, total": get(f"/v1/matching?{q}") for row, q in filters.items()},
+        "Dashboard: all that match": get("/v1/matching?ids=true"),
+        **{f"Dashboard: `NAME/{part}`": get(f"/v1/observers/{name}/{part}") for part in parts},
     }
 
 
