@@ -9,7 +9,7 @@ import { card, isStopped, scroller, table, time } from "./parts.js";
 const ROWS = 20;
 
 export function loadInbox(observer) {
-  const page = (any, parked) => any && get(`${pathOf(observer)}/inbox`, { parked, limit: ROWS });
+  const page = (many, parked) => many > 0 && get(`${pathOf(observer)}/inbox`, { parked, limit: ROWS });
   return Promise.all([page(observer.parked, "true"), page(observer.backlog, "false")]);
 }
 
