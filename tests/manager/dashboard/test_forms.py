@@ -45,7 +45,8 @@ async def test_create_edit_call_and_watch(page, fleet):
     await field(page, "Data").fill("[1.50]")
     await button(page, "Call").click()
     await expect(field(page, "Reply")).to_contain_text("1.50")
-    await expect(region(page, "Live events").locator("li b")).to_have_text(["said"])
+    await expect(region(page, "Live events")).to_contain_text("said[1.50]")
+    await expect(region(page, "Live events")).not_to_contain_text("foreign")
 
 
 async def test_secrets_and_a_group(page, fleet):
