@@ -61,9 +61,11 @@ class TestOnServersOfItsOwn:
         await fleet.client.apply(tickers(2))
         await expect(page.get_by_role("link", name="processing 2")).to_be_visible()
 
+        # Had it the time to record its loss of the broker, it could be buried without one.
+        service.freeze()
         await fleet.broker.kill()
-        await expect(page.locator("#outage")).to_contain_text(re.compile("RabbitMQ.*On hold"))
         await service.kill()
+        await expect(page.locator("#outage")).to_contain_text(re.compile("RabbitMQ.*On hold"))
         await expect(region(page, "Services")).to_contain_text("in doubt")
         await expect(region(page, "Pools")).not_to_contain_text("Survives")
         await page.get_by_role("link", name="in doubt 2").click()
