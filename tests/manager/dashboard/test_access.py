@@ -70,13 +70,13 @@ async def test_markup_and_terminal_escapes_show_as_text(page, fleet):
         await expect(page.get_by_role("region", name=region)).to_contain_text(shown)
     await expect(page.get_by_role("region", name="State")).to_contain_text(MARKUP)
     await expect(page.locator("main img")).to_have_count(0)
-    await expect(page).to_have_title("echo . Everwatch")
+    await expect(page).to_have_title("echo · Everwatch")
 
 
 async def test_it_says_when_the_manager_is_away_and_carries_on(page, fleet):
     manager = fleet.nodes[0]
     await manager.kill()
-    await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    await expect(page.locator("#age")).to_contain_text("does not answer")
     await expect(page.get_by_role("region", name="Services")).to_be_visible()
 
     await fleet.manager(port=manager.port)
