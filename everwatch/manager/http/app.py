@@ -15,7 +15,7 @@ from everwatch.manager.http import dashboard, metrics
 from everwatch.manager.http.auth import Auth
 from everwatch.manager.http.problems import MEDIA_TYPE, explain
 from everwatch.manager.http.routes import ROUTES
-from everwatch.manager.problems import Refusal
+from everwatch.manager.util.problems import Rejection
 
 
 def build(manager: Manager) -> FastAPI:
@@ -29,7 +29,7 @@ def build(manager: Manager) -> FastAPI:
     app.router.routes += ROUTES
     dashboard.install(app)
     metrics.install(app)
-    for error in (Refusal, Unavailable, RowLocked, HTTPException, Exception):
+    for error in (Rejection, Unavailable, RowLocked, HTTPException, Exception):
         app.add_exception_handler(error, explain)
     app.add_middleware(Auth, manager=manager)
     return app

@@ -16,8 +16,8 @@ from everwatch.common.api import Problem
 from everwatch.common.model import numbers
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.auth import only_reads
-from everwatch.manager.problems import Refusal, decode, field_errors, invalid
 from everwatch.manager.util import spans
+from everwatch.manager.util.problems import Rejection, decode, field_errors, invalid
 
 MAX_ID = 2**63 - 1
 MIB = 2**20
@@ -79,7 +79,7 @@ class Route(APIRoute):
     async def _serve(self, request: Request) -> Response:
         scope = request.scope
         if "\0" in scope["path"]:
-            raise Refusal(404, f"the path holds no valid {''.join(request.path_params)}")
+            raise Rejection(404, f"the path holds no valid {''.join(request.path_params)}")
         query = self._query(request) if scope["query_string"] else {}
         body = self.parse(request, await self._read(request)) if "body" in self.takes else None
         if only_reads(request.method, self.path):
@@ -98,17 +98,17 @@ class Route(APIRoute):
             return await self._fastapi(parsed)
         except RequestValidationError as error:
             if error.errors()[0]["loc"][0] == "path":
-                raise Refusal(404, "the path holds no valid id") from None
+                raise Rejection(404, "the path holds no valid id") from None
             errors = [each | {"loc": each["loc"][1:]} for each in error.errors()]
             raise invalid(field_errors(errors, self.takes.get("query"))) from None
 
     def _query(self, request: Request) -> dict[str, str]:
         """An empty value counts as absent. A repeated one is refused: one would be ignored."""
         if "query" not in self.takes:
-            raise Refusal(422, "this call takes no query parameters")
+            raise Rejection(422, "this call takes no query parameters")
         given = request.query_params
         if len(given.multi_items()) > len(given):
-            raise Refusal(422, "give each query parameter once")
+            raise Rejection(422, "give each query parameter once")
         return {key: value for key, value in given.items() if value}
 
     async def _read(self, request: Request) -> bytes:
@@ -121,9 +121,9 @@ class Route(APIRoute):
                     if (size := size + len(part)) > self.limit:
                         break
             except ClientDisconnect:
-                raise Refusal(400, "the body ended early") from None
+                raise Rejection(400, "the body ended early") from None
         if size > self.limit:
-            raise Refusal(413, f"the body of this call may take {self.limit // MIB} MiB at most")
+            raise Rejection(413, f"the body of this call may take {self.limit // MIB} MiB at most")
         return b"".join(parts).removeprefix(BOM_UTF8) or b"{}"
 
 

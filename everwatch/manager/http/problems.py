@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from everwatch.common.api import FieldError, Problem
 from everwatch.common.util.errors import RowLocked, Unavailable
-from everwatch.manager.problems import Refusal
+from everwatch.manager.util.problems import Rejection
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -26,7 +26,7 @@ def problem(
 
 
 async def explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
+    if isinstance(error, Rejection):
         return problem(error.status, str(error), error.errors)
     if isinstance(error, Unavailable | RowLocked):
         return problem(503, str(error))

@@ -25,7 +25,7 @@ from everwatch.common.util.loops import chunks_by
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.hiding import masked
-from everwatch.manager.problems import Refusal
+from everwatch.manager.util.problems import Rejection
 
 MEDIA_TYPE = "application/x-ndjson"
 MOST_TAILS = 100
@@ -63,7 +63,7 @@ class Tail(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if len(self._open) >= MOST_TAILS:
-            raise Refusal(429, f"{MOST_TAILS} tails are open; close one, or read from RabbitMQ")
+            raise Rejection(429, f"{MOST_TAILS} tails are open; close one, or read from RabbitMQ")
         self._open.add(connection := Connection())
         try:
             queue = await self._subscribe(connection)

@@ -24,10 +24,10 @@ from everwatch.common.util.units import format_duration
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, PlanStep, Stored
-from everwatch.manager.problems import some
 from everwatch.manager.store import budgets, lookup, rollouts
 from everwatch.manager.store.changes import Changes
 from everwatch.manager.store.rollouts import Terms, mark
+from everwatch.manager.util.problems import some
 
 SQL = statements(__file__)
 

@@ -17,12 +17,12 @@ from everwatch.manager.planning import drafts
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.planning.plan import Plan, PlanStep, check_prune
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import budgets, capacity, lookup, rollouts, selectors
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes, Made
 from everwatch.manager.store.selectors import Selector
 from everwatch.manager.util.pacing import packed, pieces
+from everwatch.manager.util.problems import Rejection
 
 SQL = statements(__file__)
 
@@ -66,7 +66,7 @@ async def create(
 async def _recall(connection: Connection, key: str, fingerprint: str) -> int | None:
     for earlier, id in await connection.fetch(SQL["recall"], key):
         if earlier != fingerprint:
-            raise Refusal(409, "this Idempotency-Key was used for another entry; use a new key")
+            raise Rejection(409, "this Idempotency-Key was used for another entry; use a new key")
         return int(id)
     return None
 
@@ -77,7 +77,7 @@ async def _existing(connection: Connection, catalog: Catalog, draft: Draft) -> i
     plan = Plan(catalog.secret_schemas)
     plan.consider(0, draft, stored)
     if stored and not (stored.stopping or stored.head or plan.unchanged):
-        raise Refusal(
+        raise Rejection(
             409,
             f"{draft.name!r} already exists with a different spec; "
             "change it with `everwatch apply`, or stop it first",
@@ -105,7 +105,7 @@ async def _last_stopped(connection: Connection, entry: Draft, within: float) -> 
     last: int | None = await connection.fetchval(SQL["last_stopped"], entry.name, within, group)
     if last is None:
         what = f"no deleted {'group' if group else 'observer'} named {entry.name!r} is kept"
-        raise Refusal(409, f"nothing to restore: {what}; create it without --restore")
+        raise Rejection(409, f"nothing to restore: {what}; create it without --restore")
     return last
 
 

@@ -8,8 +8,8 @@ from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.plan import Plan
-from everwatch.manager.problems import MAX_ERRORS, invalid
 from everwatch.manager.store import kin
+from everwatch.manager.util.problems import MAX_ERRORS, invalid
 
 
 async def check(connection: Connection, plan: Plan, positions: Mapping[str, int]) -> None:

@@ -7,8 +7,8 @@ from everwatch.common.postgres.database import Connection
 from everwatch.common.settings import ManagerSettings
 from everwatch.manager.planning import drafts
 from everwatch.manager.planning.plan import Stored
-from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import lookup
+from everwatch.manager.util.problems import Rejection, some
 
 
 def of(stored: Stored, settings: ManagerSettings) -> str:
@@ -24,4 +24,4 @@ async def check(
     now = {name: of(stored, settings) for name, stored in found.items() if not stored.stopping}
     if stale := [name for name, revision in expected.items() if now.get(name) != revision]:
         said = f"{some(stale)} has been changed, stopped or replaced meanwhile"
-        raise Refusal(409, f"{said}; read it again, and repeat the edit")
+        raise Rejection(409, f"{said}; read it again, and repeat the edit")

@@ -7,15 +7,15 @@ from everwatch.common.postgres.database import columns, statements
 from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.keyring import VARIABLE, Keyring, Unreadable
 from everwatch.manager.core.manager import Manager
-from everwatch.manager.problems import Refusal, some
 from everwatch.manager.util.pacing import pieces
+from everwatch.manager.util.problems import Rejection, some
 
 SQL = statements(__file__)
 
 
 def _keyring(manager: Manager) -> Keyring:
     if not manager.settings.encryption_keys:
-        raise Refusal(409, f"stored secrets need a key: set {VARIABLE} on managers and services")
+        raise Rejection(409, f"stored secrets need a key: set {VARIABLE} on managers and services")
     return Keyring(manager.settings.encryption_keys)
 
 
@@ -38,7 +38,7 @@ async def delete(manager: Manager, name: str) -> dict[str, Any]:
     """Those that run with it are restarted, so that none goes on using it."""
     async with manager.ordering() as changes:
         if not await changes.connection.fetch(SQL["delete"], name):
-            raise Refusal(404, f"no secret is named {name!r}; see `everwatch secret list`")
+            raise Rejection(404, f"no secret is named {name!r}; see `everwatch secret list`")
         users = await changes.connection.fetch(SQL["users"], name)
         ids = [id for id, active, _ in users if active]
         return {"name": name, "restarted": await changes.order(ids, "restart")}
@@ -52,7 +52,7 @@ async def rekey(manager: Manager) -> dict[str, Any]:
         connection = changes.connection
         if lacking := [name for (name,) in await connection.fetch(SQL["lacking"], key_id)]:
             said = f"service {some(lacking)} lacks the key {key_id}, and could read no secret"
-            raise Refusal(409, f"{said}; add it to {VARIABLE} there first")
+            raise Rejection(409, f"{said}; add it to {VARIABLE} there first")
         while rows := await connection.fetch(SQL["outdated"], key_id, after, CHUNK):
             fresh = [_again(keyring, *row) async for piece in pieces(rows) for row in piece]
             await connection.execute(SQL["rekey"], *columns(fresh, 3))
@@ -64,4 +64,4 @@ def _again(keyring: Keyring, name: str, key_id: str, data: bytes) -> tuple[str, 
     try:
         return name, *keyring.encrypt(name, keyring.decrypt(name, key_id, data))
     except Unreadable as error:
-        raise Refusal(409, f"nothing was changed: {error}") from None
+        raise Rejection(409, f"nothing was changed: {error}") from None

@@ -15,9 +15,16 @@ from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry, in_force
 from everwatch.common.util.errors import nearest
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
 from everwatch.manager.planning.parameters import dotted, shortened
-from everwatch.manager.problems import MAX_ERRORS, Refusal, decode, field_errors, invalid, shown
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.util.pacing import pieces
+from everwatch.manager.util.problems import (
+    MAX_ERRORS,
+    Rejection,
+    decode,
+    field_errors,
+    invalid,
+    shown,
+)
 
 _EXPONENT = re.compile(r"[eE]\+?[0-9]{2,3}[],}]")
 # Leaves room for the numbers of its observers.
@@ -70,12 +77,12 @@ class Validation:
         check_defaults(defaults)
         if len(dump(defaults)) * len(entries) > MAX_COPIED_BYTES:
             said = f"defaults: their copies in all entries may take {MAX_COPIED_BYTES // 2**20} MiB"
-            raise Refusal(413, f"{said} at most; shorten them, or split the manifest")
+            raise Rejection(413, f"{said} at most; shorten them, or split the manifest")
         async for piece in pieces(range(len(entries))):
             for at in piece:
                 try:
                     given = decode(entries[at], dict, "the entry")
-                except Refusal as refusal:
+                except Rejection as refusal:
                     self._fault(at, None, "", str(refusal))
                 else:
                     self._validate(at, with_defaults(given, defaults) if defaults else given)

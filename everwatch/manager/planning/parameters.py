@@ -6,7 +6,7 @@ from typing import Any
 from everwatch.common.model import numbers
 from everwatch.common.model.offers import Offer
 from everwatch.common.model.references import Path
-from everwatch.manager.problems import shown
+from everwatch.manager.util.problems import shown
 
 
 def shortened(offer: Offer, params: dict[str, Any]) -> Iterator[tuple[Path, str]]:

@@ -13,7 +13,7 @@ from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.drafts import Draft, load, same
 from everwatch.manager.planning.hiding import unmask
 from everwatch.manager.planning.parameters import dotted
-from everwatch.manager.problems import MAX_ERRORS, Refusal, invalid
+from everwatch.manager.util.problems import MAX_ERRORS, Rejection, invalid
 
 Action = Literal["create", "update", "relabel", "prune"]
 
@@ -118,7 +118,7 @@ def check_prune(pruned: int, selected: int, entries: int, allowed: int | None) -
     else:
         why = "more than a tenth" if pruned * 10 > selected else None
     if why:
-        raise Refusal(
+        raise Rejection(
             409,
             f"pruning would stop {pruned:,} of the {selected:,} selected observers, {why}; "
             f"if that is meant, pass --max-prune {pruned}",

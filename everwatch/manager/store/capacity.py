@@ -11,9 +11,9 @@ from everwatch.common.postgres.database import Connection, statements
 from everwatch.common.util.errors import nearest
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.plan import PlanStep
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import fleet, lookup
 from everwatch.manager.store.queries import Query, count, given
+from everwatch.manager.util.problems import Rejection
 
 SQL = statements(__file__)
 _OR_WAIT = "or pass --allow-pending to let it wait"
@@ -67,16 +67,16 @@ async def check(connection: Connection, steps: Iterable[PlanStep], *, locked: bo
             hint = nearest(pool, [p for (p,) in await fleet.POOLS.fetch(connection, open=True)])
             others = f" ({hint.removeprefix('; ')})" if hint else ""
             said = f"no room: no service takes work in pool {pool!r}{others}"
-            raise Refusal(409, f"{said}; start one, {_OR_WAIT}")
+            raise Rejection(409, f"{said}; start one, {_OR_WAIT}")
         for kind in need.kinds.difference(*(service["kinds"] for service in services)):
             said = f"no room: no live service of pool {pool!r} has kind {kind!r}"
-            raise Refusal(409, f"{said}; start one that imports it, {_OR_WAIT}")
+            raise Rejection(409, f"{said}; start one that imports it, {_OR_WAIT}")
         capacity = sum(service["capacity"] for service in services)
         if services[0]["demand"] + need.added - need.freed <= capacity:
             continue
         [(taken,)] = await _TAKEN.fetch(connection, pool=pool)
         if need.added > need.freed and taken + need.added - need.freed > capacity:
-            raise Refusal(
+            raise Rejection(
                 409,
                 f"no room: pool {pool!r} has {capacity:,} slots, {taken - need.freed:,} are taken "
                 f"and this needs {need.added:,}; add a service, {_OR_WAIT}",

@@ -19,10 +19,10 @@ from everwatch.common.util.loops import chunks
 from everwatch.manager.planning import dealing
 from everwatch.manager.planning.drafts import Draft, same
 from everwatch.manager.planning.plan import PlanStep, Stored
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import lookup
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Changes, Made, Ordering
+from everwatch.manager.util.problems import Rejection
 
 SQL = statements(__file__)
 ITEMS_A_STATEMENT = 20_000
@@ -78,7 +78,7 @@ class EntryChanges(Changes):
         held = await lookup.stored(self.connection, [draft.name for draft in drafts])
         for name, holder in held.items():
             if not holder.stopping:
-                raise Refusal(
+                raise Rejection(
                     409, f"the name {name!r} is needed, but an observer has it; stop that"
                 )
         self.unsettled |= {draft.pool for draft in drafts}
@@ -217,7 +217,7 @@ class EntryChanges(Changes):
         # Only a new observer makes room for more, so the count is seldom needed.
         large = opened and max(dealt) * per > MAX_ITEMS
         if large and await self.connection.fetchval(SQL["total"], head) > MAX_ITEMS:
-            raise Refusal(413, f"a group may have {MAX_ITEMS:,} items at most")
+            raise Rejection(413, f"a group may have {MAX_ITEMS:,} items at most")
         return len(new), lost.total()
 
     async def _absent(self, head: int, items: Sequence[str]) -> list[str]:

@@ -15,10 +15,10 @@ from everwatch.common.postgres.tables import items, observers
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.plan import Stored
-from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import kin, selectors
 from everwatch.manager.store.queries import Query, among
 from everwatch.manager.store.selectors import Selector
+from everwatch.manager.util.problems import Rejection, some
 
 o = observers.c
 ACTIVE = (o.wanted == "run") & o.status.in_(lifecycle.ACTIVE)
@@ -49,8 +49,8 @@ _ID = re.compile("@([0-9]{1,18})")
 _SELECTED = Query(_chosen.order_by(o.name))
 
 
-def unknown(names: Sequence[str]) -> Refusal:
-    return Refusal(404, f"no observer is named {some(names)}; see `everwatch list --all`")
+def unknown(names: Sequence[str]) -> Rejection:
+    return Rejection(404, f"no observer is named {some(names)}; see `everwatch list --all`")
 
 
 async def stored(connection: Connection, names: Sequence[str]) -> dict[str, Stored]:
@@ -84,7 +84,7 @@ async def by_ids(connection: Connection, ids: Sequence[int]) -> list[Brief]:
     for chunk in chunks(ids, CHUNK):
         found += starmap(Brief, await _BY_IDS.fetch(connection, ids=chunk))
     if lacking := set(ids).difference(each.id for each in found):
-        raise Refusal(404, f"no observer has the id {min(lacking)}; see `everwatch list --all`")
+        raise Rejection(404, f"no observer has the id {min(lacking)}; see `everwatch list --all`")
     return found
 
 
@@ -102,7 +102,7 @@ async def no_group(connection: Connection, name: str) -> int:
     id = await one(connection, name)
     if any(row["per_observer"] for row in await kin.ROW.fetch(connection, id=id)):
         listed = f"`everwatch list --group {name}`"
-        raise Refusal(409, f"{name!r} is a group; ask for one of its observers, from {listed}")
+        raise Rejection(409, f"{name!r} is a group; ask for one of its observers, from {listed}")
     return id
 
 
@@ -119,7 +119,9 @@ async def check_whole(
     if ids := [id for name, id in found.items() if group_of(name) or name.endswith(STANDBY)]:
         parts = [name for (name,) in await kin.PARTS.fetch(connection, ids=ids)]
         if parts:
-            raise Refusal(409, f"cannot {verb} {some(parts)} alone: it is part of an entry; {fix}")
+            raise Rejection(
+                409, f"cannot {verb} {some(parts)} alone: it is part of an entry; {fix}"
+            )
 
 
 async def selected(connection: Connection, selector: Selector) -> list[tuple[str, int, bool]]:

@@ -18,9 +18,9 @@ from everwatch.common.postgres.observers import CHUNK
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import PlanStep
-from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import selectors
 from everwatch.manager.store.queries import Pages, Query, among, count, given
+from everwatch.manager.util.problems import Rejection, some
 
 SQL = statements(__file__)
 LARGEST_BATCH = 10_000
@@ -114,7 +114,7 @@ async def make_way(connection: Connection, names: Set[str], *, refuse: bool) -> 
     if shared and refuse:
         id = shared[0]["rollout"]
         which = some([step["name"] for step in shared if step["rollout"] == id])
-        raise Refusal(
+        raise Rejection(
             409,
             f"rollout {id} is still changing {which}; "
             "wait for it, or apply without --rollback to overrule it",

@@ -7,8 +7,8 @@ import msgspec
 from sqlalchemy import ARRAY, ColumnElement, Text, all_, any_, bindparam, cast, literal_column
 from sqlalchemy.dialects.postgresql import JSONB
 
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store.queries import Condition
+from everwatch.manager.util.problems import Rejection
 
 _TERM = re.compile(r"!\s*(?P<lacks>\w[\w./-]*)|(?P<key>\w[\w./-]*)\s*(?:(?P<op>!=|==?)(?P<to>.*))?")
 # A value in double quotes is JSON text, and may hold commas.
@@ -31,7 +31,9 @@ def parse(text: str | None) -> Selector:
     for n, term in enumerate([] if text is None else _TERMS.findall(f",{text}"), 1):
         match = _TERM.fullmatch(term.strip())
         if match is None:
-            raise Refusal(422, f"selector: term {n} is none of key=value, key!=value, key and !key")
+            raise Rejection(
+                422, f"selector: term {n} is none of key=value, key!=value, key and !key"
+            )
         if match["lacks"]:
             selector.absent.append(match["lacks"])
         elif match["op"]:
@@ -46,9 +48,9 @@ def _value(text: str) -> str:
     try:
         value = msgspec.json.decode(text, type=str) if re.fullmatch(_QUOTED, text) else text
     except msgspec.DecodeError as error:
-        raise Refusal(422, f"selector: a value in double quotes is JSON text: {error}") from None
+        raise Rejection(422, f"selector: a value in double quotes is JSON text: {error}") from None
     if "\0" in value:
-        raise Refusal(422, "selector: a value cannot hold a NUL character")
+        raise Rejection(422, "selector: a value cannot hold a NUL character")
     return value
 
 

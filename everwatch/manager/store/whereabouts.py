@@ -8,8 +8,8 @@ from sqlalchemy import Double, cast, extract, func, select
 from everwatch.common.model import call_errors as errors
 from everwatch.common.postgres.database import Database
 from everwatch.common.postgres.tables import observers
-from everwatch.manager.problems import shown
 from everwatch.manager.store.queries import Query, among
+from everwatch.manager.util.problems import shown
 
 o = observers.c
 

@@ -22,7 +22,7 @@ from everwatch.manager.core.switchboard import Call, Switchboard, now
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import MIB, QuickRoute, TheManager, reply, router
 from everwatch.manager.http.problems import problem
-from everwatch.manager.problems import decode
+from everwatch.manager.util.problems import decode
 
 _HEADERS = [
     (b"content-type", tail.MEDIA_TYPE.encode()),

@@ -17,10 +17,10 @@ from everwatch.common.postgres.database import Connection
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, TheManager, router
 from everwatch.manager.planning.hiding import MASKED, masked
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages
 from everwatch.manager.util.pacing import pieces
+from everwatch.manager.util.problems import Rejection
 
 routes = router()
 
@@ -81,26 +81,28 @@ async def state(manager: TheManager, name: str) -> Any:
 async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
     """Store or delete keys while it is paused, failed or completed. Returns the new state."""
     if any(MASKED.search(text) for _, text in strings(body.changes)):
-        raise Refusal(422, "changes: *** stands for a hidden password; write it in full")
+        raise Rejection(422, "changes: *** stands for a hidden password; write it in full")
     try:
         changes = dump_changes(body.changes)
     except ValueError as error:
-        raise Refusal(422, f"changes: {error}") from None
+        raise Rejection(422, f"changes: {error}") from None
     async with manager.writes.transaction() as connection:
         id = await lookup.no_group(connection, name)
         for row in await observers.lock_ids(connection, [id]):
             if row.follows is not None:
-                raise Refusal(409, f"{name!r} is {lifecycle.FOLLOWING}; edit its state after that")
+                raise Rejection(
+                    409, f"{name!r} is {lifecycle.FOLLOWING}; edit its state after that"
+                )
             if row.owner is not None or row.status not in EDITABLE:
                 said = f"{name!r} is {row.status}, and only a state at rest can be edited"
-                raise Refusal(409, f"{said}; `everwatch pause --wait` it first")
+                raise Rejection(409, f"{said}; `everwatch pause --wait` it first")
         await connection.execute(
             observers.SQL["edit_state"], id, list(changes), list(changes.values())
         )
         await deadlines.show(connection, {(id, key): value for key, value in changes.items()})
         [(size,)] = await contents.STATE_SIZE.fetch(connection, observer=id)
         if size > MAX_STATE_BYTES:
-            raise Refusal(413, f"a state may take {MAX_STATE_BYTES // 2**20} MiB at most")
+            raise Rejection(413, f"a state may take {MAX_STATE_BYTES // 2**20} MiB at most")
     async with manager.reads.connection() as connection:
         return await _state(connection, id)
 
@@ -122,7 +124,7 @@ async def replay(manager: TheManager, name: str, body: Replay) -> Any:
         id = await lookup.no_group(connection, name)
         locked = await observers.lock_ids(connection, [id])
         if any(row.wanted == "stop" for row in locked):
-            raise Refusal(409, f"{name!r} is stopped, so nothing would take the events")
+            raise Rejection(409, f"{name!r} is stopped, so nothing would take the events")
         count = await deadlines.replay(connection, id, body.ids)
         # A running copy reads its state only as it starts.
         stale = [row for row in locked if count and row.owner is not None]

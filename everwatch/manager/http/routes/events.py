@@ -13,7 +13,7 @@ from everwatch.common.model.events import Envelope, Event, dump_value
 from everwatch.common.model.spec import Name, Pattern, Strict
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import TheManager, router
-from everwatch.manager.problems import Refusal
+from everwatch.manager.util.problems import Rejection
 
 routes = router()
 
@@ -36,12 +36,12 @@ async def publish(manager: TheManager, body: Publish) -> Any:
     try:
         event = Envelope(id, body.topic, dump_value(body.data, "data"), "api", time.time())
     except ValueError as error:
-        raise Refusal(422, str(error)) from None
+        raise Rejection(422, str(error)) from None
     if len(id.encode()) > 255:
-        raise Refusal(422, "id: RabbitMQ takes an id of 255 bytes at most")
+        raise Rejection(422, "id: RabbitMQ takes an id of 255 bytes at most")
     async with manager.writes.transaction() as connection:
         if await outbox.depth(connection, exact=False) >= MOST_UNSENT:
-            raise Refusal(503, f"{MOST_UNSENT:,} events wait to be sent; check RabbitMQ")
+            raise Rejection(503, f"{MOST_UNSENT:,} events wait to be sent; check RabbitMQ")
         dispatch = await outbox.add(connection, [event])
     manager.publisher.dispatch(dispatch)
     manager.duties.relay.outbox.ring()

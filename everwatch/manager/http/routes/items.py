@@ -9,8 +9,8 @@ from everwatch.common.api import Item, ItemsChange, ItemsChanged, Page
 from everwatch.common.model.spec import Strict, Text
 from everwatch.common.postgres import observers
 from everwatch.manager.http.calls import BulkRoute, TheManager, router
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import kin, lookup
+from everwatch.manager.util.problems import Rejection
 
 routes = router(BulkRoute)
 
@@ -21,8 +21,8 @@ class ItemsQuery(Strict):
     after: Text | None = None
 
 
-def _no_group(name: str) -> Refusal:
-    return Refusal(409, f"{name!r} is no group: its entry has no `items`")
+def _no_group(name: str) -> Rejection:
+    return Rejection(409, f"{name!r} is no group: its entry has no `items`")
 
 
 @routes.get("/v1/observers/{name}/items", response_model=Page[Item])
@@ -44,16 +44,16 @@ async def items(manager: TheManager, name: str, query: Annotated[ItemsQuery, Que
 async def change_items(manager: TheManager, name: str, body: ItemsChange) -> Any:
     """Add and remove items, all or nothing, with no restart. Repeating it changes nothing."""
     if both := set(body.add).intersection(body.remove):
-        raise Refusal(422, f"{min(both)!r} is both added and removed")
+        raise Rejection(422, f"{min(both)!r} is both added and removed")
     async with manager.ordering() as changes:
         id = await lookup.one(changes.connection, name)
         [row] = await observers.lock_ids(changes.connection, [id])
         if row.head is not None:
-            raise Refusal(409, f"{name!r} is one observer of a group; change the group's items")
+            raise Rejection(409, f"{name!r} is one observer of a group; change the group's items")
         if not row.is_group:
             raise _no_group(name)
         if row.wanted == "stop":
-            raise Refusal(409, f"cannot change the items of {name!r}: deleted")
+            raise Rejection(409, f"cannot change the items of {name!r}: deleted")
         added, removed = await changes.change_items(id, body.add, body.remove)
         if added or removed:
             await changes.touch(row)

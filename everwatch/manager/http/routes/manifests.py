@@ -13,9 +13,9 @@ from everwatch.manager.http.calls import MAX_ID, MIB, BulkRoute, TheManager, rou
 from everwatch.manager.operations import apply
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of
-from everwatch.manager.problems import Refusal, decode
 from everwatch.manager.store import budgets, listing, rollouts, selectors
 from everwatch.manager.util.pacing import packed, pieces
+from everwatch.manager.util.problems import Rejection, decode
 
 
 class ManifestRoute(BulkRoute):
@@ -24,9 +24,9 @@ class ManifestRoute(BulkRoute):
         parts = decode(data, dict[str, Raw])
         request.state.entries = decode(parts.pop("observers", b"[]"), list[Raw], "observers")
         if len(request.state.entries) > MAX_ENTRIES:
-            raise Refusal(422, f"observers: a manifest holds {MAX_ENTRIES:,} at most")
+            raise Rejection(422, f"observers: a manifest holds {MAX_ENTRIES:,} at most")
         if sum(map(len, parts.values())) > 16 * MIB:
-            raise Refusal(413, "a manifest may take 16 MiB at most, apart from its observers")
+            raise Rejection(413, "a manifest may take 16 MiB at most, apart from its observers")
         return self.validate({key: decode(part) for key, part in parts.items()})
 
 
@@ -89,4 +89,4 @@ async def show_rollout(manager: TheManager, id: Annotated[int, Path(ge=0, lt=10*
     """One rollout."""
     for found in await rollouts.LIST.fetch(manager.reads, id=id, limit=1):
         return rollouts.view(found)
-    raise Refusal(404, f"there is no rollout {id}; see `everwatch rollouts`")
+    raise Rejection(404, f"there is no rollout {id}; see `everwatch rollouts`")

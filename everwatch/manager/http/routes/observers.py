@@ -14,8 +14,8 @@ from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, QuickRoute, TheManager, reply, router
 from everwatch.manager.operations import apply, revisions, views
 from everwatch.manager.planning.hiding import entry_of
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store import listing, lookup, selectors
+from everwatch.manager.util.problems import Rejection
 
 routes = router(QuickRoute)
 
@@ -67,7 +67,7 @@ async def create(
     """Create an observer. Repeating the call changes nothing, and answers 200."""
     key = request.headers.get("idempotency-key")
     if key and (len(key) > MAX_KEY or "\0" in key):
-        raise Refusal(422, f"an Idempotency-Key is text of {MAX_KEY} characters at most")
+        raise Rejection(422, f"an Idempotency-Key is text of {MAX_KEY} characters at most")
     new, view = await apply.create(
         manager, body, key, allow_pending=query.allow_pending, restore=query.restore
     )
@@ -124,7 +124,9 @@ async def entry(manager: TheManager, name: str) -> Any:
         stored = (await lookup.stored(connection, [one.name])).get(one.name)
         await lookup.check_whole(connection, {one.name: one.id}, "edit", "edit the whole entry")
     if stored is None or stored.stopping or stored.id != one.id:
-        raise Refusal(409, f"{one.name!r} is stopped; `everwatch create --restore` brings it back")
+        raise Rejection(
+            409, f"{one.name!r} is stopped; `everwatch create --restore` brings it back"
+        )
     await manager.catalog.refresh()
     shown = entry_of(stored, manager.catalog.secret_schemas(stored.kind))
     return {"id": one.id, "revision": revisions.of(stored, manager.settings), "entry": shown}

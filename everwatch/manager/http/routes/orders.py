@@ -7,9 +7,9 @@ from everwatch.common.api import Downgrade, Observer, Order, Ordered, Progress, 
 from everwatch.common.postgres.database import Connection
 from everwatch.manager.http.calls import BulkRoute, TheManager, router
 from everwatch.manager.operations import views
-from everwatch.manager.problems import Refusal, some
 from everwatch.manager.store import listing, lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector
+from everwatch.manager.util.problems import Rejection, some
 
 routes = router(BulkRoute)
 
@@ -20,7 +20,7 @@ def _selector(selection: Selection) -> Selector | None:
     if [bool(selection.names), bool(selection.ids), selection.selector is not None].count(
         True
     ) != 1:
-        raise Refusal(422, "give either names or a selector, or else ids")
+        raise Rejection(422, "give either names or a selector, or else ids")
     return None if selection.selector is None else selectors.parse(selection.selector)
 
 
@@ -49,7 +49,7 @@ async def _chosen(
     deleted = [name for name, (_, gone) in found.items() if gone]
     if deleted and verb != "stop":
         said = f"cannot {verb} {some(deleted)}: deleted"
-        raise Refusal(409, f"{said}; `everwatch create --restore` brings one back")
+        raise Rejection(409, f"{said}; `everwatch create --restore` brings one back")
     live = {name: id for name, (id, gone) in found.items() if not gone}
     if verb == "stop":
         await lookup.check_stoppable(connection, live)

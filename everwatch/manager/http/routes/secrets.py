@@ -12,8 +12,8 @@ from everwatch.common.postgres import tables
 from everwatch.common.util.masking import SECRET_NAME, SECRET_NAME_RULE
 from everwatch.manager.http.calls import TheManager, router
 from everwatch.manager.operations import secrets
-from everwatch.manager.problems import Refusal
 from everwatch.manager.store.queries import Pages
+from everwatch.manager.util.problems import Rejection
 
 routes = router()
 
@@ -27,7 +27,7 @@ class SecretQuery(Strict):
 
 def _checked(name: str) -> str:
     if not SECRET_NAME.fullmatch(name):
-        raise Refusal(422, SECRET_NAME_RULE)
+        raise Rejection(422, SECRET_NAME_RULE)
     return name
 
 

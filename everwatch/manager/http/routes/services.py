@@ -30,8 +30,8 @@ from everwatch.common.util.loops import chunks
 from everwatch.manager.core import troubles
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import TheManager, router
-from everwatch.manager.problems import Refusal, shown
 from everwatch.manager.store import fleet
+from everwatch.manager.util.problems import Rejection, shown
 
 routes = router()
 
@@ -44,7 +44,7 @@ class ServiceQuery(Strict):
 async def health(manager: TheManager) -> Any:
     """200 while Postgres answers and takes writes. It needs no token."""
     if problem := await manager.health.problem():
-        raise Refusal(503, problem)
+        raise Rejection(503, problem)
     return {"status": "ok"}
 
 
@@ -101,7 +101,7 @@ async def _set_draining(manager: Manager, name: str, draining: bool) -> Service:
         if changed and service.name == name:
             return service
     live = (service.name for service in services if service.status in fleet.LIVE)
-    raise Refusal(404, f"no live service is named {shown(name)!r}{nearest(shown(name), live)}")
+    raise Rejection(404, f"no live service is named {shown(name)!r}{nearest(shown(name), live)}")
 
 
 @routes.post("/v1/rebalance", response_model=Rebalanced)
@@ -109,7 +109,7 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     """Order the fewest moves that even the load of one pool, or of each."""
     pools = [pool for (pool,) in await fleet.POOLS.fetch(manager.reads)]
     if body.pool is not None and body.pool not in pools:
-        raise Refusal(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
+        raise Rejection(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
     moved: list[Any] = []
     async with manager.ordering() as changes:
         connection = changes.connection

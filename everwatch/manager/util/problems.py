@@ -15,7 +15,7 @@ from everwatch.common.util.masking import storable
 MAX_ERRORS = 1000
 
 
-class Refusal(EverwatchError):
+class Rejection(EverwatchError):
     """A call that was understood or not, but changed nothing."""
 
     def __init__(self, status: int, detail: str, errors: Sequence[FieldError] = ()) -> None:
@@ -33,12 +33,12 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(repr(shown(name)) for name in names[:3]) + more
 
 
-def invalid(errors: Sequence[FieldError], status: int = 422) -> Refusal:
+def invalid(errors: Sequence[FieldError], status: int = 422) -> Rejection:
     """All the errors, with the first few as the one line."""
     lines = [": ".join(filter(None, (e.name, e.field, e.message))) for e in errors[:3]]
     if len(errors) > 3:
         lines.append(f"and {'at least ' * (len(errors) >= MAX_ERRORS)}{len(errors) - 3:,} more")
-    return Refusal(status, "; ".join(lines), errors[:MAX_ERRORS])
+    return Rejection(status, "; ".join(lines), errors[:MAX_ERRORS])
 
 
 @cache
@@ -50,15 +50,15 @@ def decode(data: bytes | msgspec.Raw, shape: Any = Any, what: str = "the body") 
     try:
         return _decoder(shape).decode(data)
     except RecursionError:
-        raise Refusal(422, f"values may be nested {MAX_DEPTH} deep at most") from None
+        raise Rejection(422, f"values may be nested {MAX_DEPTH} deep at most") from None
     except msgspec.ValidationError as error:
-        raise Refusal(422, f"{what}: {error}") from None
+        raise Rejection(422, f"{what}: {error}") from None
     except UnicodeDecodeError:
-        raise Refusal(400, f"{what} is not UTF-8") from None
+        raise Rejection(400, f"{what} is not UTF-8") from None
     except msgspec.DecodeError as error:
         odd = b"NaN" in bytes(data) or b"Infinity" in bytes(data)
         hint = "; NaN and infinity are not JSON" if odd else ""
-        raise Refusal(400, f"{what} is not valid JSON ({error}){hint}") from None
+        raise Rejection(400, f"{what} is not valid JSON ({error}){hint}") from None
 
 
 def field_errors(errors: Sequence[Any], model: Any) -> list[FieldError]:
