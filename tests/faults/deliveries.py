@@ -63,7 +63,7 @@ class Deliveries:
     async def listen(self):
         """Afresh, so that nothing is owed from before."""
         await self.close()
-        self._connection = await aio_pika.connect(self._fleet.broker_url)
+        self._connection = await aio_pika.connect(self._fleet.broker_url.split(",")[0])
         channel = await self._connection.channel()
         queue = await channel.declare_queue(exclusive=True)
         await queue.bind(f"{self._fleet.prefix}.events", "shared")

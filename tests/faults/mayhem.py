@@ -173,7 +173,8 @@ async def full_queue(fleet, broker, seconds):
         copies = Counter()
 
         async def count(message):
-            copies[message.message_id] += 1
+            # A feed's ids are its own, so another source may use them too.
+            copies[message.headers["source"], message.message_id] += 1
 
         await healthy.consume(count, no_ack=True)
         for queue in (healthy, full):

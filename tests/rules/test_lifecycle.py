@@ -154,7 +154,7 @@ async def test_any_order_of_steps_keeps_the_promises(fleet):
     database = Database(service, "test", size=1)
     await (installation := Installation(service, database)).join()
     info = KindInfo(name="k", description="", params_schema={}, finite=True, options=Options())
-    me = await register(service, installation, database, {"k": info}, 1, None)
+    me = await register(service, installation, {"k": info}, 1, None)
     ownership, loop = Ownership(service, database, me, {"k": info}), asyncio.get_running_loop()
     await database.fetch(CREATE)
     await database.fetch("UPDATE everwatch.observers SET checked = $1", Offer(info).digest)
