@@ -92,7 +92,7 @@ async def test_every_order_by_keyboard_alone(page, fleet):
     await eventually(fleet.journal.running)
     await expect(region(page, "Timeline")).not_to_contain_text("so far")
     await expect(page.get_by_role("group", name="Gaps").locator("tbody tr")).to_contain_text(
-        "paused"
+        re.compile(r"\d (ms|s).*paused")
     )
 
     await press_on(page, button(page, "Restart"))
@@ -204,3 +204,31 @@ async def test_no_page_is_wider_than_a_phone(page, fleet):
         await page.goto(f"/#/{path}")
         await expect(page.get_by_text(landmark).locator("visible=true").first).to_be_visible()
         assert await page.evaluate(cut_off) == [], path
+
+
+async def test_a_long_service_name_breaks_only_between_words(page, fleet):
+    name = "ingestion-frankfurt-production-secondary-datacenter"
+    await fleet.service(name, pool="far")
+    await fleet.client.apply(tickers(1, pool="far"))
+    await eventually(fleet.journal.running)
+    broken = """words => {
+        const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];
+        while (texts.nextNode()) for (const word of words) {
+            const text = texts.currentNode, at = text.data.indexOf(word), range = new Range();
+            if (at < 0) continue;
+            range.setStart(text, at);
+            range.setEnd(text, at + word.length);
+            if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) found.push(word);
+        }
+        return found;
+    }"""
+    for path, card in [
+        ("", "Services"),
+        ("observers", "Observers"),
+        ("observers/t-000", "Summary"),
+    ]:
+        await page.goto(f"/#/{path}")
+        await expect(region(page, card)).to_contain_text(name)
+        for width in (360, 800, 1280):
+            await page.set_viewport_size({"width": width, "height": 700})
+            assert await page.evaluate(broken, name.split("-")) == [], (path, width)

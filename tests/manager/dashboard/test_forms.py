@@ -4,7 +4,7 @@ import re
 
 from playwright.async_api import expect
 
-from tests.manager.dashboard.support import button, field, region
+from tests.manager.dashboard.support import button, field, region, tickers
 
 
 async def test_create_edit_call_and_watch(page, fleet):
@@ -47,6 +47,21 @@ async def test_create_edit_call_and_watch(page, fleet):
     await expect(field(page, "Reply")).to_contain_text("1.50")
     await expect(region(page, "Live events")).to_contain_text("said[1.50]")
     await expect(region(page, "Live events")).not_to_contain_text("foreign")
+
+
+async def test_an_edit_does_not_overwrite_one_made_meanwhile(page, fleet):
+    client = fleet.client
+    await client.apply(tickers(1, stall_after=7200))
+    await page.goto("/#/edit/t-000")
+    await expect(field(page, "Stall after")).to_have_value("7200s")
+    await field(page, "Labels").fill("by=me")
+    await button(page, "Review changes").click()
+    await expect(field(page, "Changes")).to_contain_text("labels.by")
+    await client.apply(tickers(1, labels={"by": "another"}))
+    await button(page, "Save").click()
+    await expect(page.locator("form").get_by_role("alert")).to_contain_text("changed")
+    await expect(field(page, "Labels")).to_have_value("by=me")
+    assert (await client.show("t-000")).labels == {"by": "another"}
 
 
 async def test_secrets_and_a_group(page, fleet):
