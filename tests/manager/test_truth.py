@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from aiohttp import web
 
 from everwatch.cli.client.client import Unfinished
 from tests.harness import eventually, throughout
@@ -27,27 +26,6 @@ async def showing(fleet, name, **fields):
         return one
 
     return await eventually(shows)
-
-
-@pytest.fixture
-async def mute():
-    """A server that accepts, and answers only once its event is set."""
-    answering = asyncio.Event()
-
-    async def handle(request):
-        await answering.wait()
-        if request.path == "/page":
-            return web.Response(text="hello")
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        await socket.receive()
-        return socket
-
-    runner = web.ServerRunner(web.Server(handle), shutdown_timeout=0.1)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    yield f"127.0.0.1:{runner.addresses[0][1]}", answering
-    await runner.cleanup()
 
 
 async def test_a_server_that_never_answers_is_a_gap_and_then_a_failure(api, mute):

@@ -6,7 +6,57 @@ import time
 import pytest
 from playwright.async_api import expect
 
+from tests.harness import eventually
 from tests.manager.dashboard.support import button, field, region, tickers
+
+
+@pytest.mark.slow
+async def test_a_server_that_never_answers_shows_failing_through_each_attempt(page, fleet, mute):
+    address, answering = mute
+    kinds = {
+        "http": {"url": f"http://{address}/page", "timeout": 2, "every": 1},
+        "websocket": {"url": f"ws://{address}/feed"},
+    }
+    # Each attempt outlasts `reset_after`, and takes far longer than the wait between two.
+    retry = {"initial": 0.1, "max": 0.1, "reset_after": 0.2}
+    stuck = [
+        {"name": f"{kind}-{n}", "kind": kind, "params": params, "retry": retry}
+        for kind, params in kinds.items()
+        for n in range(10)
+    ]
+    await fleet.client.apply(stuck + tickers(1))
+    await page.get_by_role("link", name="failing 20").click()
+    await expect(field(page, "Status")).to_have_value("failing")
+    await expect(page.locator("a.name")).to_have_text([entry["name"] for entry in stuck])
+    await expect(page.get_by_text("of 20")).to_be_visible()
+
+    shown, before = set(), (await fleet.client.show("websocket-0")).attempt
+
+    async def failed_again():
+        shown.add(tuple(await page.locator("tbody .badge").all_inner_texts()))
+        return (await fleet.client.show("websocket-0")).attempt > before
+
+    await eventually(failed_again, interval=0.25)
+    assert shown == {("failing",) * 20}
+
+    for kind in kinds:
+        await page.goto(f"/#/observers/{kind}-0")
+        await expect(page.get_by_role("heading", name=f"{kind}-0")).to_be_visible()
+        await expect(page.locator(".heading .badge")).to_have_text("failing")
+        await expect(region(page, "Summary")).to_contain_text(re.compile(r"row([2-9]|\d\d)"))
+        await expect(page.get_by_role("group", name="Gaps").locator("tbody tr")).to_have_text(
+            [re.compile("s so far.*no answer")]
+        )
+        await expect(region(page, "Last error")).to_contain_text("no answer")
+        when = region(page, "Last error").locator("time").first
+        await expect(when).to_have_text(re.compile(r"\d\d:\d\d:\d\d"))
+    await expect(region(page, "Timeline")).to_contain_text("running 0.0%")
+
+    await page.goto("/#/")
+    await expect(region(page, "Pools")).to_contain_text("20 failing")
+    answering.set()
+    await expect(page.get_by_role("link", name="failing 0")).to_be_visible()
+    await expect(page.get_by_role("link", name="processing 21 running now")).to_be_visible()
 
 
 async def test_old_data_says_its_age_whatever_the_browsers_clock(page, fleet):
@@ -52,6 +102,14 @@ class TestOnServersOfItsOwn:
     @pytest.fixture
     def fleet(self, private_fleet):
         return private_fleet
+
+    @pytest.mark.slow
+    async def test_an_alarm_has_a_banner_while_it_lasts(self, page, fleet):
+        await fleet.broker.memory_alarm()
+        await expect(page.locator("#outage")).to_contain_text(re.compile("alarm.*since.*On hold"))
+        await fleet.broker.memory_alarm(False)
+        await expect(page.locator("#outage")).to_be_hidden()
+        await expect(region(page, "Incidents")).to_contain_text("alarm")
 
     @pytest.mark.slow
     async def test_a_death_leaves_a_trace_and_a_dead_broker_leaves_doubt(self, page, fleet):
