@@ -131,10 +131,11 @@ class Installation:
 
     async def _mark(self, connection: Connection) -> None:
         loop, address, term = asyncio.get_running_loop(), connection.address, self.settings.term
-        # After a wipe, it takes a moment to see that nobody is connected.
-        patience = loop.time() + term
+        # After a wipe, only a term with no keeper shows that nobody is connected: if the keeper
+        # was ours, another takes most of that time to take over.
+        patience = loop.time() + 2 * term
         while not await self._marked(connection):
-            ((known, connected),) = await self.database.fetch(SQL["brokers"], term / 2)
+            ((known, connected),) = await self.database.fetch(SQL["brokers"], term)
             if may_mark(address, [*known, *self._admitted], others_connected=connected):
                 if await self.database.fetch(SQL["add_address"], address, known):
                     async with connection.guard(term), connection.brief_channel() as channel:
