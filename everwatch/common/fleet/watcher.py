@@ -63,6 +63,7 @@ class Watcher:
         # Since when our connection has seen one server, whose clock did not jump.
         self._steady_since = math.inf
         self._clock = Clock(0, 0, 0)
+        self._look_owed = False
         self._tasks = asyncio.TaskGroup()
         # The steps under way, by (step, service).
         self._steps: dict[tuple[str, int], asyncio.Task[None]] = {}
@@ -70,8 +71,8 @@ class Watcher:
         self.live: set[int] = set()
 
     def watch(self) -> None:
-        """Read the leases for the next term."""
-        self._watch_until = self._loop.time() + self._settings.term
+        """Read the leases for the next term, and at least once however busy this process is."""
+        self._watch_until, self._look_owed = self._loop.time() + self._settings.term, True
 
     def look(self) -> None:
         self.watch()
@@ -79,9 +80,10 @@ class Watcher:
 
     def hurry(self) -> None:
         """There is a hint that a service has just died."""
+        self.watch()
         if (now := self._loop.time()) > self._alarmed_at + self._settings.tick:
             self._alarmed_at = now
-            self.look()
+            self._bell.ring()
 
     async def burials(self) -> None:
         """Wait a little for the burials that are under way."""
@@ -138,7 +140,8 @@ class Watcher:
                 if await self._installation.follow(own):
                     self.proofs.doubt.ring()
                 outage.over()
-            if now < self._watch_until or self._steps:
+            if self._look_owed or now < self._watch_until or self._steps:
+                self._look_owed = False
                 watched_for = self.proofs.watched_for
                 services = await self._read(own, horizon)
                 connected_for = min(now - self._steady_since, watched_for)

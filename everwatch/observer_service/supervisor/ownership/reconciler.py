@@ -173,6 +173,8 @@ class Reconciler:
                 for _, slot in self._parked.pop(owner):
                     slots.unpark(slot, buried=owner not in live)
                     self._route(slot)
+        if self._parked:
+            self._duties.watcher.watch()
 
     async def _void(self, batch: list[Slot]) -> None:
         self._duties.publisher.dispatch(
