@@ -179,6 +179,7 @@ class Customers:
         return helped
 
 
+@pytest.mark.slow
 async def test_1000_orders_in_each_style_through_kills_and_a_broker_restart(private_fleet):
     fleet = private_fleet
     imports = ["examples.order_saga.shop", "tests.examples.shopping", "tests.flows.kinds"]

@@ -92,6 +92,7 @@ async def test_a_stopped_installation_can_change_its_broker_and_term(fleet, make
     fleet.broker = old
 
 
+@pytest.mark.slow
 async def test_a_blank_broker_at_a_known_address_is_not_taken_for_ours(fleet, make_fleet):
     _, a = await populate(fleet, "a", proxied=True)
     runs, blank = fleet.journal.running(), (await make_fleet(config=_login(fleet))).broker

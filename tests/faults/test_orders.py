@@ -43,12 +43,13 @@ async def amqp(fleet):
         yield await connection.channel()
 
 
-async def post(fleet, queue, *bodies):
-    name = f"{fleet.prefix}.{queue}.{(await fleet.names()).identity}"
-    async with amqp(fleet) as channel:
+async def post(fleet, key, *bodies, exchange=""):
+    """One that reaches no queue raises, or the test would show nothing."""
+    async with await aio_pika.connect(fleet.broker_url) as connection:
+        channel = await connection.channel(on_return_raises=True)
+        target = await channel.get_exchange(exchange) if exchange else channel.default_exchange
         for body in bodies:
-            message = aio_pika.Message(messages.encode(body))
-            await channel.default_exchange.publish(message, name)
+            await target.publish(aio_pika.Message(messages.encode(body)), key)
 
 
 async def ticket(fleet, name):
@@ -140,13 +141,17 @@ async def test_old_messages_in_any_order_change_nothing(fleet):
 
     twins = [await ticket(fleet, name) for name in wanted]
     again = random.Random(1).sample(2 * (starts + twins), 2 * len(starts + twins))
-    await post(fleet, "start.default", *again)
+    queues = await fleet.names()
+    await post(fleet, queues.start("default"), *again)
     for node in fleet.nodes[1:]:
-        await post(fleet, f"home.{node.id}", *again)
-        await post(
-            fleet, f"stop.{node.id}", *(Signal(end=[(s.id, 1)]) for s in again if s in starts)
-        )
-    await post(fleet, "state", *([Report(s.id, 1, 9, "error", "retrying", "old")] for s in starts))
+        await post(fleet, queues.home(node.id), *again)
+        signals = [Signal(end=[(s.id, 1)]) for s in again if s in starts]
+        await post(fleet, str(node.id), *signals, exchange=queues.stop)
+    await post(
+        fleet,
+        (await fleet.names()).state,
+        *([Report(s.id, 1, 9, "error", "retrying", "old")] for s in starts),
+    )
 
     await undisturbed(fleet, runs, TERM)
     await runs_exactly(fleet, wanted)
@@ -181,7 +186,9 @@ async def test_reports_count_in_their_own_order_and_a_lost_one_is_made_good(flee
 
     async def tell(*numbers):
         await post(
-            fleet, "state", *([Report(y, 1, n, "error", "retrying", str(n))] for n in numbers)
+            fleet,
+            (await fleet.names()).state,
+            *([Report(y, 1, n, "error", "retrying", str(n))] for n in numbers),
         )
         await eventually(lambda: fleet.sql("SELECT FROM observers WHERE seq = $1", max(numbers)))
 
@@ -203,7 +210,13 @@ async def test_a_stale_start_message_takes_no_slot(fleet):
     await manager.kill()
     async with amqp(fleet) as channel:
         await (await channel.get_queue((await fleet.names()).start("default"))).purge()
-    await post(fleet, "start.default", stale, await ticket(fleet, "t0"), await ticket(fleet, "t1"))
+    await post(
+        fleet,
+        (await fleet.names()).start("default"),
+        stale,
+        await ticket(fleet, "t0"),
+        await ticket(fleet, "t1"),
+    )
 
     await service(fleet, "b", 1)
 

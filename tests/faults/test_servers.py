@@ -55,7 +55,9 @@ async def counted_once(fleet):
         assert ticks <= count <= fleet.journal.starts(sender.name)[0].ticks + 1
 
 
-@pytest.mark.parametrize("full", [True, False], ids=["full", "with room"])
+@pytest.mark.parametrize(
+    "full", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["full", "with room"]
+)
 async def test_the_broker_may_fail_in_any_way(private_fleet, full):
     fleet = private_fleet
     _, a, _ = await populate(fleet, "ab")

@@ -151,6 +151,7 @@ async def test_any_amqp_client_can_publish_and_what_is_not_json_is_set_aside(fle
         assert [(await errors.get()).body for _ in range(2)] == [b"plain text", b"\xff\x00"]
 
 
+@pytest.mark.slow
 async def test_a_counter_fed_10000_events_through_10_kills_ends_exact(fleet):
     _, *nodes = await asyncio.gather(
         fleet.manager(), *(fleet.service(name, imports=KINDS) for name in "ab")
