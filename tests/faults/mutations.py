@@ -142,8 +142,8 @@ MUTATIONS = (
     Mutation(
         "the ticket check",
         "common/postgres/observers.sql",
-        "o.owner IS NULL AND o.ticket = u.ticket",
-        "o.owner IS NULL",
+        "f.owner IS NULL AND f.ticket = u.ticket",
+        "f.owner IS NULL",
         "faults/test_orders.py::test_a_stale_start_message_takes_no_slot",
     ),
 )

@@ -88,18 +88,21 @@ WITH me AS (
         )
     FROM me, unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bool[])
         u(id, ticket, epoch, note, isolate), LATERAL (
-            SELECT id FROM everwatch.observers
-            WHERE id = u.id AND (owner IS NULL OR u.epoch IS NOT NULL) FOR NO KEY UPDATE SKIP LOCKED
+            -- Every condition stands in here. On `o`, they would look so selective to a plan
+            -- made for a small table that it began with a scan of all of that.
+            SELECT id FROM everwatch.observers f
+            WHERE f.id = u.id AND f.wanted = 'run' AND f.ending IS NULL
+              -- A spec that was checked against other code is claimed once we have vouched for it.
+              AND f.checked = $10::jsonb -> f.kind ->> 0
+              AND least(f.state_version, f.back_to) <= ($10::jsonb -> f.kind ->> 1)::int
+              AND (f.refused_in = f.generation AND me.id = ANY(f.refused_by)) IS NOT TRUE
+              AND CASE WHEN u.epoch IS NULL THEN f.owner IS NULL AND f.ticket = u.ticket
+                            AND (coalesce(f.head, f.twin) IS NULL OR f.target = me.id)
+                       ELSE f.owner = me.id AND f.epoch = u.epoch END
+              AND f.pool IS NOT DISTINCT FROM me.pool
+            FOR NO KEY UPDATE SKIP LOCKED
         ) free
-    WHERE o.id = free.id AND o.wanted = 'run' AND o.ending IS NULL
-      -- A spec that was checked against other code is claimed once we have vouched for it.
-      AND o.checked = $10::jsonb -> o.kind ->> 0
-      AND least(o.state_version, o.back_to) <= ($10::jsonb -> o.kind ->> 1)::int
-      AND (o.refused_in = o.generation AND me.id = ANY(o.refused_by)) IS NOT TRUE
-      AND CASE WHEN u.epoch IS NULL THEN o.owner IS NULL AND o.ticket = u.ticket
-                    AND (coalesce(o.head, o.twin) IS NULL OR o.target = me.id)
-               ELSE o.owner = me.id AND o.epoch = u.epoch END
-      AND o.pool IS NOT DISTINCT FROM me.pool
+    WHERE o.id = free.id
     RETURNING o.*
 ), {log}
 SELECT {claimed} FROM changed
