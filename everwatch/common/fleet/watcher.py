@@ -31,7 +31,7 @@ from everwatch.common.rabbitmq.probe import Probe
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.logs import Outage
-from everwatch.common.util.loops import Bell, pauses
+from everwatch.common.util.loops import Bell, pauses, repeat
 
 SQL = statements(__file__)
 
@@ -94,6 +94,10 @@ class Watcher:
         try:
             async with self._tasks:
                 self._tasks.create_task(self.proofs.run())
+                if self._me is not None:
+                    # After a death a service is flooded with returned messages, and slow to dial.
+                    ready = repeat("opening the probe", self._probe.connection, self._settings.tick)
+                    self._tasks.create_task(ready)
                 await self._keep_connected()
         finally:
             self._probe.close()
