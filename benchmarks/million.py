@@ -8,12 +8,14 @@ from everwatch.common.util.loops import chunks
 
 A_CALL = 100_000
 PATIENCE = 600
+# With most of a million in one runner, a garbage collection outlasts `block_timeout`.
+RUNNERS = 8
 
 
 async def run(rig):
     large = rig.size(1_000_000)
     small = max(1, large // 10)
-    rig.table.title = "On two services that each have room for all"
+    rig.table.title = f"On two services of {RUNNERS} runners, each with room for all"
     for _ in rig.runs():
         for size in (small, large):
             await rig.attempt(life, size, timeout=3 * PATIENCE)
@@ -22,7 +24,7 @@ async def run(rig):
 
 async def life(site, table, size):
     note, numbers = table.column(f"{size:,}"), range(size)
-    await site.start(size)
+    await site.start(size, processes=RUNNERS)
     await site.settle()
     empty = usage.memory(site.workers.values())
     manifests, began = [entries(part) for part in chunks(numbers, A_CALL)], monotonic()

@@ -35,14 +35,15 @@ class Site(Fleet):
         self.workers = {}
         self.helpers = {}
 
-    async def start(self, capacity, names=("a", "b"), kinds="everwatch_kinds"):
-        """A manager, unless there is one, and services of one runner each."""
+    async def start(self, capacity, names=("a", "b"), kinds="everwatch_kinds", processes=1):
+        """A manager, unless there is one, and services."""
         if "manager" not in self.helpers:
             self.helpers["manager"] = await self.manager()
         for name in names:
             self.workers[name] = await self.service(
                 name,
                 capacity=capacity,
+                processes=processes,
                 imports=[f"benchmarks.workers.{kinds}"],
                 env=self.reports.variables(name),
                 wait=False,
