@@ -8,7 +8,7 @@ from everwatch.common.util.loops import chunks
 
 A_CALL = 100_000
 PATIENCE = 600
-# With most of a million in one runner, a garbage collection outlasts `block_timeout`.
+# One runner with most of a million stalls for longer than `block_timeout`.
 RUNNERS = 8
 
 
