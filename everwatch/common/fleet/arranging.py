@@ -32,8 +32,8 @@ async def arrange(
 
 async def rebalance(
     database: Database, pool: str, *, dry_run: bool
-) -> tuple[Dispatch, list[tuple[str, int, int]]]:
-    """Also returns the (name, from, to) of each move."""
+) -> tuple[Dispatch, list[tuple[int, int, int]]]:
+    """Also returns the (observer, from, to) of each move."""
     async with database.transaction(lock=LOCK_ARRANGING) as connection:
         return await _direct(connection, pool, None, even=True, dry_run=dry_run)
 
@@ -45,19 +45,16 @@ async def _direct(
     *,
     even: bool = False,
     dry_run: bool = False,
-) -> tuple[Dispatch, list[tuple[str, int, int]]]:
+) -> tuple[Dispatch, list[tuple[int, int, int]]]:
     draining = {id for (id,) in await connection.fetch(SQL["draining"], pool, leaving)}
     rows = await connection.fetch(SQL["seats"], pool, draining, even)
     if not rows:
         return Dispatch(), []
     members = [m for m in await burial.members(connection, pool) if m.id not in draining]
     needs = await offers.needs(connection, [row["id"] for row in rows], members)
-    seats = {id: spreading.Seat(id, needs[id], *rest) for _, _, id, *rest in rows}
+    seats = {id: spreading.Seat(id, needs[id], *rest) for _, id, *rest in rows}
     found = spreading.arrange(list(seats.values()), members, draining, even)
-    names = {row["id"]: row["name"] for row in rows}
-    moves = [
-        (names[id], at, to) for id, to in found.targets.items() if to and (at := seats[id].owner)
-    ]
+    moves = [(id, at, to) for id, to in found.targets.items() if to and (at := seats[id].owner)]
     if dry_run:
         return Dispatch(), moves
     changed = [

@@ -17,7 +17,7 @@ WITH needy AS (
     SELECT id, head, twin FROM everwatch.observers
     WHERE $3 AND pool = $1 AND coalesce(head, twin) IS NOT NULL
 )
-SELECT name, crowded, id, coalesce(head, least(id, twin)), max_per_service, twin, standby,
+SELECT crowded, id, coalesce(head, least(id, twin)), max_per_service, twin, standby,
     owner, target, ordered OR follows IS NOT NULL OR (owner IS NULL AND status <> 'created')
         OR coalesce(head, twin) IS NULL
 FROM everwatch.observers

@@ -127,10 +127,13 @@ FROM unnest($1::bigint[], $2::bigint[], $3::text[]) u(id, generation, digest), {
 WHERE o.id = free.id AND o.generation = u.generation
 
 -- name: refuse
-UPDATE everwatch.observers
-SET refused_in = generation,
-    refused_by = array_append(CASE WHEN refused_in = generation THEN refused_by END, $1::bigint)
-WHERE id = ANY($2::bigint[])
+-- Service $1 does not take these, so a move there is off. `crowded` has `arranging` choose again.
+UPDATE everwatch.observers o
+SET refused_in = o.generation,
+    refused_by = array_append(CASE WHEN refused_in = o.generation THEN refused_by END, $1::bigint),
+    target = CASE WHEN o.owner IS NULL THEN o.target ELSE nullif(o.target, $1) END
+FROM unnest($2::bigint[], $3::bigint[]) u(id, generation), {free}
+WHERE o.id = free.id AND o.generation = u.generation
 
 -- name: downgrade
 -- The version of their state, or a higher one, takes the order back.

@@ -384,6 +384,8 @@ table(
     column("service", BigInteger),
     column("kind", Text),
     column("params", ARRAY(LargeBinary)),
+    # Whether those are whole specs, of observers that are about to move.
+    column("specs", Boolean),
     Column("answer", LargeBinary),
     column("at", Time, "now()"),
     prefixes=["UNLOGGED"],

@@ -5,26 +5,19 @@ validators of its own, the service is asked. Without an answer the entry is acce
 service starts what its model refuses.
 """
 
-import asyncio
-import time
 from collections.abc import Mapping, Sequence
 from copy import copy
 
+from everwatch.common.fleet.questions import Asker
 from everwatch.common.model.checking import Fault
-from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.offers import Offer, params_of
 from everwatch.common.model.rules import UNSURE
-from everwatch.common.postgres.questions import SQL, decode_answer
-from everwatch.common.util.loops import chunks_by
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.plan import Plan
 from everwatch.manager.store import lookup
 from everwatch.manager.util.pacing import pieces
 
-# For one question, which is short enough not to hold up the runner's observers.
-PATIENCE = 2.0
-QUESTION_BYTES = 256 * 1024
 # A validator may look at its machine, so a refusal is put to so many services with that code.
 OPINIONS = 3
 
@@ -82,26 +75,6 @@ async def _by_offer(
                 unsure.append(params)
     said: Refused = {}
     for service in services[:OPINIONS]:
-        for some in chunks_by(unsure, lambda params: len(params) + 200, QUESTION_BYTES):
-            if (answers := await _ask(manager, service, offer.info.name, some)) is None:
-                break
-            said |= zip(some, answers, strict=True)
+        said |= await Asker(manager.writes, manager.publisher).ask(service, offer.info.name, unsure)
         unsure = [params for params in unsure if said.get(params) != []]
     return refused | {params: faults for params, faults in said.items() if faults}
-
-
-async def _ask(
-    manager: Manager, service: int, kind: str, params: Sequence[bytes]
-) -> list[list[Fault]] | None:
-    if not manager.publisher.healthy:
-        return None
-    [(id,)] = await manager.writes.fetch(SQL["ask"], service, kind, params)
-    manager.publisher.dispatch(Dispatch(ask=[service]))
-    began = time.monotonic()
-    while True:
-        waited = time.monotonic() - began
-        await asyncio.sleep(max(0.001, waited / 4))
-        for (answer,) in await manager.writes.fetch(SQL["collect"], id, waited > PATIENCE):
-            return decode_answer(answer) if answer else None
-        if waited > PATIENCE:
-            return None

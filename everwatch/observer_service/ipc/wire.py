@@ -80,10 +80,12 @@ class Check(Message):
     question: int
     kind: str
     params: list[bytes]
+    # Or of these, with their secrets? None of them is started.
+    begins: list[Begin]
 
 
 class Checked(Message):
-    """`faults` is JSON, for the manager that asked."""
+    """`faults` is JSON, for whoever asked."""
 
     question: int
     faults: bytes

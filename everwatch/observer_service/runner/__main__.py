@@ -20,7 +20,6 @@ import msgspec
 from pydantic import ValidationError
 
 from everwatch.common.model.calls import Reply
-from everwatch.common.model.checking import Fault
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.masking import storable
 from everwatch.observer_service.api.calls.items import Items
@@ -29,9 +28,9 @@ from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.ipc.kernel import ENDS
 from everwatch.observer_service.ipc.pipe import Pipe
-from everwatch.observer_service.runner import forking, log_capture, watchdog
+from everwatch.observer_service.runner import forking, judging, log_capture, watchdog
 from everwatch.observer_service.runner.loading import load_kinds
-from everwatch.observer_service.runtime import adoption, answering, overdue, secrets, signals
+from everwatch.observer_service.runtime import adoption, answering, overdue, signals
 from everwatch.observer_service.runtime.copy import Copy
 from everwatch.observer_service.runtime.spawning import family
 
@@ -61,8 +60,10 @@ class Runner:
                 self._begin(message)
             case wire.Check():
                 kind = self._kinds[message.kind]
-                faults = msgspec.json.encode([_judge(kind, params) for params in message.params])
-                self.pipe.send(wire.Checked(message.question, faults))
+                faults = [judging.faults(kind, params) for params in message.params]
+                folder = self.supervisor.secrets_dir
+                faults += [judging.at_start(kind, begin, folder) for begin in message.begins]
+                self.pipe.send(wire.Checked(message.question, msgspec.json.encode(faults)))
             case wire.Noted():
                 if (noted := self._copies.get(message.id)) and noted.pair:
                     noted.pair.hear(message.lines)
@@ -106,12 +107,6 @@ class Runner:
                 ending[id] = now
             elif now - since > self.supervisor.grace:
                 self.pipe.send(overdue.describe(copy))
-
-
-def _judge(kind: Kind, params: bytes) -> list[Fault]:
-    # A validator may quote a credential, even a stored one that its caller knows only as ***.
-    _masked = secrets.written_out(params, kind.info)
-    return kind.parameters.faults(params)
 
 
 async def _serve(

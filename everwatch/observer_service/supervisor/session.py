@@ -13,6 +13,7 @@ from everwatch.common.model import messages
 from everwatch.common.model.terms import Trust
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.keyring import Keyring
 from everwatch.common.util.loops import Batcher, Bell, repeat
 from everwatch.observer_service.ipc import kernel
 from everwatch.observer_service.supervisor.lease.broker import BrokerWitness
@@ -69,7 +70,7 @@ class Session:
         self.reconciler, self.requests, self._lease = reconciler, requests, lease
         self._repairs = Repairs(post, reconciler, lease, requests.stored)
         self._handover = Handover(post, reconciler, runners.kinds)
-        self.questions = Questions(me, database, runners)
+        self.questions = Questions(me, database, runners, Keyring(settings.encryption_keys))
         self._malformed = Batcher(self._set_aside)
         self._lapse, self._moves = asyncio.Event(), Bell()
         self._accepting = self._leaving = False

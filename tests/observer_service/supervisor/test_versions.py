@@ -77,6 +77,33 @@ async def test_observers_run_only_on_code_that_takes_their_parameters(fleet):
     assert not await fleet.sql("SELECT FROM history WHERE status = 'failed'")
 
 
+async def test_nothing_is_moved_to_a_service_whose_validators_refuse_it(fleet):
+    await asyncio.gather(fleet.manager(), release(fleet, "new", 2))
+    client, journal = fleet.client, fleet.journal
+    hidden = [entry | {"secrets": ["de"]} for entry in bots("s", 2, language="${secret:de}")]
+    group = bots("g", 1, language="de")[0] | {"items": ["a", "b"], "per_observer": 1}
+    await client.apply([*bots("v", 2, language="de"), *hidden, group])
+    await eventually(lambda: len(journal.running("new")) == 6)
+    await release(fleet, "old", 1)
+    assert (await client.rebalance()).names == []
+
+    # An order makes the rows forget who has refused.
+    await client.apply(bots("p", 1))
+    await client.restart("v0", "v1", "s0", "s1", "g0")
+    await eventually(lambda: len(journal.starts()) == 13)
+    await client.drain("new")
+
+    async def says_what_stays():
+        [new] = [service for service in await client.services() if service.name == "new"]
+        return new.running == 6 and "6 of its observers have nowhere to go" in new.reason
+
+    await eventually(says_what_stays)
+    assert len(journal.running("new")) == 6
+    assert not await fleet.sql("SELECT FROM history WHERE service = 'old' AND event = 'released'")
+    await release(fleet, "next", 2)
+    await eventually(lambda: len(journal.running("next")) == 6)
+
+
 async def test_state_goes_back_a_version_only_by_an_order(fleet):
     await asyncio.gather(fleet.manager(), release(fleet, "old", 1))
     client = fleet.client

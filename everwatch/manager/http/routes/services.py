@@ -1,6 +1,5 @@
 """The fleet: its health, services and kinds, and moving work between services."""
 
-from collections import Counter
 from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Annotated, Any
@@ -18,18 +17,13 @@ from everwatch.common.api import (
     Servers,
     Service,
 )
-from everwatch.common.fleet import arranging, burial
-from everwatch.common.model import placement
 from everwatch.common.model.dispatch import Dispatch
-from everwatch.common.model.items import shown_name
 from everwatch.common.model.spec import Strict
-from everwatch.common.postgres import observers, offers
-from everwatch.common.postgres.database import columns
 from everwatch.common.util.errors import nearest
-from everwatch.common.util.loops import chunks
 from everwatch.manager.core import troubles
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import TheManager, router
+from everwatch.manager.operations import rebalancing
 from everwatch.manager.store import fleet
 from everwatch.manager.util.problems import Rejection, shown
 
@@ -110,33 +104,8 @@ async def rebalance(manager: TheManager, body: Rebalance) -> Any:
     pools = [pool for (pool,) in await fleet.POOLS.fetch(manager.reads)]
     if body.pool is not None and body.pool not in pools:
         raise Rejection(404, f"pool {body.pool!r} has no live service{nearest(body.pool, pools)}")
-    moved: list[Any] = []
-    async with manager.ordering() as changes:
-        connection = changes.connection
-        moves = []
-        names: dict[int, str] = {}
-        for pool in [body.pool] if body.pool else pools:
-            sent, spread = await arranging.rebalance(manager.writes, pool, dry_run=body.dry_run)
-            manager.publisher.dispatch(sent)
-            moved += [(shown_name(name), source, target) for name, source, target in spread]
-            members = await burial.members(manager.writes, pool)
-            placement.expect(members, [move[1:] for move in spread if body.dry_run])
-            names |= {member.id: member.name for member in members}
-            owned = await fleet.PLACED.fetch(connection, owners=[m.id for m in members])
-            needs = await offers.needs(connection, [id for id, _ in owned], members)
-            placed = ((id, needs[id], owner) for id, owner in owned)
-            moves += placement.rebalance(members, placed) if members else []
-        for chunk in chunks(sorted(moves), observers.CHUNK):
-            if not body.dry_run:
-                await observers.lock_ids(connection, [id for id, _, _ in chunk])
-            statement = observers.SQL["would_move" if body.dry_run else "move"]
-            moved += await connection.fetch(statement, *columns(chunk, 3))
-        changes.dispatch.renew = bool(moved) and not body.dry_run
-    counts = Counter((names[source], names[target]) for _, source, target in moved)
-    return {
-        "moves": [{"source": s, "target": t, "count": n} for (s, t), n in sorted(counts.items())],
-        "names": sorted({row[0] for row in moved}),
-    }
+    chosen = [body.pool] if body.pool else pools
+    return await rebalancing.rebalance(manager, chosen, dry_run=body.dry_run)
 
 
 @routes.get("/v1/session", response_model=Access)

@@ -146,7 +146,7 @@ class Ownership:
                     reason = f"service {self._settings.name} cannot run it: {reason}"
                     if not row.ordered:
                         row.attempt = max(0, row.attempt - 1)
-                        refused.append(row.id)
+                        refused.append((row.id, row.generation))
                 stay_in = None if slot.leaving else self._settings.pool
                 target = row.target if row.directed else slot.target
                 why = reason or f"handed on by service {self._settings.name}"
@@ -159,7 +159,7 @@ class Ownership:
                     row.isolated, row.reason = True, f"{row.reason} ({fate.reason})"
                 changes.append((row, event))
             if refused:
-                await connection.execute(observers.SQL["refuse"], self._me, refused)
+                await connection.execute(observers.SQL["refuse"], self._me, *columns(refused, 2))
             return staying, locked, await observers.store(connection, changes)
 
     async def void(self, slots: Sequence[Slot]) -> Dispatch:

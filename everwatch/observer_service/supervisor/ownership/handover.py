@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from everwatch.common.fleet import arranging, burial
+from everwatch.common.fleet.questions import Asker
 from everwatch.common.model import placement
 from everwatch.common.model.spec import KindInfo, in_force
 from everwatch.common.model.spreading import NOWHERE
@@ -34,6 +35,7 @@ class Handover:
         self._settings, self._me, duties = post
         self._reconciler, self._kinds = reconciler, kinds
         self._database, self._publisher = duties.database, duties.publisher
+        self._asker = Asker(duties.database, duties.publisher)
         self._loop = asyncio.get_running_loop()
         self._paced: dict[str, float] = {}
         self._most = 0
@@ -97,7 +99,7 @@ class Handover:
         # A newcomer may take all of ours, or an even share if that is more.
         total = len(self._reconciler.slots) + sum(member.load for member in others)
         share = max(self._most, math.ceil(total / max(1, len(others))))
-        plan: Moves = {}
+        chosen = []
         movable = await self._database.fetch(SQL["movable"], self._me, kinds, ids, most)
         unaimed = [row["id"] for row in movable if row["target"] not in (*ids, NOWHERE)]
         needs = await offers.needs(self._database, unaimed, others)
@@ -111,7 +113,14 @@ class Handover:
                 member.load += 1
                 target = member.id
             budget = in_force(budget, self._kinds[kind].options.budget)
-            plan.setdefault(budget, deque()).append((slot, target))
+            chosen.append((budget, slot, target))
+        # In a shutdown they stop here anyway.
+        targets = {slot.id: to for _, slot, to in chosen} if self.deadline == math.inf else {}
+        refused = await self._asker.refused(others, targets)
+        plan: Moves = {}
+        for budget, slot, target in chosen:
+            if slot.id not in refused:
+                plan.setdefault(budget, deque()).append((slot, target))
         # Those that only this service can run must not hide the rest.
         return await self._plan(None) if not plan and len(movable) == most else plan
 

@@ -1,21 +1,23 @@
-"""Passes managers' questions about parameters to a runner, and stores what it says."""
+"""Passes questions about parameters to a runner, and stores what it says."""
 
 import asyncio
 from contextlib import suppress
 from typing import NoReturn
 
+from everwatch.common.fleet.questions import SQL
 from everwatch.common.postgres.database import Database
-from everwatch.common.postgres.questions import SQL
+from everwatch.common.util.keyring import Keyring
 from everwatch.common.util.loops import Bell, repeat
-from everwatch.observer_service.ipc.wire import Check, Checked
+from everwatch.observer_service.ipc.wire import Begin, Check, Checked
+from everwatch.observer_service.supervisor.ownership import stored_secrets
 from everwatch.observer_service.supervisor.runners.runners import Runners
 
 PATIENCE = 5.0
 
 
 class Questions:
-    def __init__(self, me: int, database: Database, runners: Runners) -> None:
-        self._me, self._database, self._runners = me, database, runners
+    def __init__(self, me: int, database: Database, runners: Runners, keyring: Keyring) -> None:
+        self._me, self._database, self._runners, self._keyring = me, database, runners, keyring
         self.asked = Bell()
         self._waiting: dict[int, asyncio.Future[bytes]] = {}
 
@@ -27,8 +29,12 @@ class Questions:
             answer.set_result(message.faults)
 
     async def _answer(self) -> None:
-        for id, kind, params in await self._database.fetch(SQL["open"], self._me):
-            await self._database.fetch(SQL["answer"], id, await self._ask(Check(id, kind, params)))
+        for id, kind, given, specs in await self._database.fetch(SQL["open"], self._me):
+            begins = [Begin(0, 0, "", kind, spec) for spec in given] if specs else []
+            async with self._database.connection() as connection:
+                await stored_secrets.attach(connection, self._keyring, begins)
+            answer = await self._ask(Check(id, kind, [] if specs else given, begins))
+            await self._database.fetch(SQL["answer"], id, answer)
 
     async def _ask(self, check: Check) -> bytes:
         """Empty if no runner says, so that a validator that hangs is not given a second one."""

@@ -122,7 +122,8 @@ def _versions() -> None:
     _add("observers", "state_version int NOT NULL DEFAULT 1", "run_version int NOT NULL DEFAULT 1")
     _add("observers", "back_to int", "checked text", "refused_by bigint[]", "refused_in bigint")
     asked = "service bigint NOT NULL, kind text NOT NULL, params bytea[] NOT NULL"
-    _create("questions", SERIAL, asked, "answer bytea", f"at {NOW}", sort="UNLOGGED TABLE")
+    rest = "specs boolean NOT NULL, answer bytea"
+    _create("questions", SERIAL, asked, rest, f"at {NOW}", sort="UNLOGGED TABLE")
 
 
 def _list_secrets() -> None:
