@@ -1,11 +1,7 @@
 """A made-up exchange on loopback, with the protocol and the limits of Binance's trade streams.
 
 Each symbol's trades are numbered from 1, and are the same on every socket. A socket that passes a
-limit is closed, and the breach is recorded.
-
-In a process of its own: `python -m everwatch.cli.local.exchange [PORT [SYMBOLS [RATE]]]`. Then
-`GET /` reports as JSON, and `POST /cut`, `/list`, `/delist` and `/trade` take a JSON list of the
-method's arguments.
+limit is closed, and the breach is recorded. `GET /` gives its `report` as JSON.
 """
 
 import asyncio
@@ -13,7 +9,6 @@ import json
 import random
 import re
 import ssl
-import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -69,7 +64,6 @@ class Exchange:
         *,
         port: int = 0,
         ping_every: float = 20,
-        lifetime: float = 24 * 3600,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self.rate = rate
@@ -85,7 +79,7 @@ class Exchange:
         self._opened: deque[float] = deque(maxlen=CONNECTIONS)
         self._ticks = deque([time.monotonic()], maxlen=3)
         self._port, self._tls = port, tls
-        self._ping_every, self._lifetime = ping_every, lifetime
+        self._ping_every = ping_every
         self._random = random.Random(0)
 
     def list(self, *added: str) -> None:
@@ -122,7 +116,6 @@ class Exchange:
         app = web.Application()
         app.router.add_get("/ws", self._serve)
         app.router.add_get("/", self._report)
-        app.router.add_post("/{method:cut|list|delist|trade}", self._control)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, LOOPBACK, self._port, ssl_context=self._tls).start()
@@ -138,10 +131,6 @@ class Exchange:
 
     async def _report(self, request: web.Request) -> web.Response:
         return web.json_response(self.report())
-
-    async def _control(self, request: web.Request) -> web.Response:
-        getattr(self, request.match_info["method"])(*json.loads(await request.read() or "[]"))
-        return web.Response()
 
     async def _run_market(self) -> None:
         owed = 0.0
@@ -195,15 +184,14 @@ class Exchange:
         return socket
 
     async def _ping(self, listener: Listener) -> None:
-        """Cuts a socket at the end of its lifetime, or when three pings go unanswered."""
+        """Cuts a socket when three pings go unanswered."""
         missed = 0
-        with suppress(ConnectionError, TimeoutError):
-            async with asyncio.timeout(self._lifetime):
-                while missed < 3:
-                    await asyncio.sleep(self._ping_every)
-                    missed = missed + 1 if listener.pong_due else 0
-                    listener.pong_due = True
-                    await listener.socket.ping(b"there?")
+        with suppress(ConnectionError):
+            while missed < 3:
+                await asyncio.sleep(self._ping_every)
+                missed = missed + 1 if listener.pong_due else 0
+                listener.pong_due = True
+                await listener.socket.ping(b"there?")
         listener.transport.abort()
 
     async def _converse(self, listener: Listener) -> str | None:
@@ -244,14 +232,3 @@ class Exchange:
         listener.symbols -= named
         for symbol in named:
             self._audience[symbol].discard(listener)
-
-
-async def main(port: str = "8766", count: str = "3000", rate: str = "1000") -> None:
-    async with Exchange(symbols(int(count)), float(rate), port=int(port)) as exchange:
-        print(exchange.url, flush=True)
-        await asyncio.Event().wait()
-
-
-if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        asyncio.run(main(*sys.argv[1:]))
