@@ -16,6 +16,7 @@ from everwatch.cli.manifests.syntax import Malformed, Plain, Regional, parse_jso
 from everwatch.cli.manifests.yaml_file import parse_yaml
 from everwatch.common.model import numbers
 from everwatch.common.util.errors import EverwatchError
+from everwatch.common.util.nested import mapped
 
 Schema = dict[str, Any]
 
@@ -76,11 +77,7 @@ def natural(text: str) -> Any:
 
 def carried(value: Any) -> Any:
     """Parsed JSON that is data, not settings: each number goes on as it is."""
-    if isinstance(value, dict):
-        return {key: carried(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [carried(item) for item in value]
-    return numbers.load(str(value)) if isinstance(value, Plain) else value
+    return mapped(value, lambda each: numbers.load(str(each)) if isinstance(each, Plain) else each)
 
 
 class Shape:

@@ -9,8 +9,7 @@ from everwatch.common.model import numbers, references
 from everwatch.common.model.rules import UNSURE
 from everwatch.common.util.errors import nearest
 from everwatch.common.util.masking import storable
-
-Path = tuple[str | int, ...]
+from everwatch.common.util.nested import Path
 
 UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 # Its value holds a reference, and so is not the one that the model will get.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from everwatch.common.model.references import Path
 from everwatch.common.util.masking import CREDENTIAL_NAME, SECRET_REFERENCE
+from everwatch.common.util.nested import Path
 
 Schema = dict[str, Any]
 

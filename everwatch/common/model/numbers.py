@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import msgspec
 
+from everwatch.common.util.nested import mapped
+
 # A spreadsheet shows a number of twelve digits or more like this, and saves what it shows.
 _SHORTENED = re.compile(r"[-+]?[0-9](?:([.,])([0-9]+))?([eE])(\+?)([0-9]{2,3})")
 _SHORTENED_FROM = 11
@@ -39,11 +41,7 @@ def number(digits: str) -> float:
 
 def exact(value: Any) -> Any:
     """A JSON value with a `Decimal` in place of each float, with the digits as they were stored."""
-    if isinstance(value, dict):
-        return {key: exact(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [exact(item) for item in value]
-    return Decimal(str(value)) if isinstance(value, float) else value
+    return mapped(value, lambda each: Decimal(str(each)) if isinstance(each, float) else each)
 
 
 def digits_of(value: Decimal) -> str:

@@ -10,8 +10,7 @@ from typing import Any
 
 from everwatch.common.model import numbers
 from everwatch.common.util.masking import SECRET_NAME, SECRET_REFERENCE
-
-Path = tuple[str | int, ...]
+from everwatch.common.util.nested import Path, leaves, mapped
 
 OPENING = "${secret"
 _MENTION = re.compile(r"(?<!\$)(\$++)(\{secret(?::([^{}]*+)\})?)")
@@ -19,23 +18,15 @@ _ESCAPE = "to pass the text as it is, write $${secret or use everwatch.literal"
 _MALFORMED = "a secret is written ${secret:name}, with letters, digits, _ and - in the name"
 
 
-def strings(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def strings(value: Any) -> Iterator[tuple[Path, str]]:
     """Every text in a JSON value, with its place."""
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from strings(item, (*path, key))
+    return ((path, each) for path, each in leaves(value) if isinstance(each, str))
 
 
 def _rewritten(value: Any, replace: Callable[[re.Match[str]], str]) -> Any:
-    if isinstance(value, str):
-        return _MENTION.sub(replace, value) if OPENING in value else value
-    if isinstance(value, dict):
-        return {key: _rewritten(item, replace) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_rewritten(item, replace) for item in value]
-    return value
+    return mapped(
+        value, lambda v: _MENTION.sub(replace, v) if isinstance(v, str) and OPENING in v else v
+    )
 
 
 def literal(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from everwatch.common.util.known_secrets import Secrets, occurrences
+from everwatch.common.util.nested import mapped
 
 MASK = "***"
 # Not one that is escaped: see `references`.
@@ -45,7 +46,7 @@ def mask(text: str) -> str:
         if start >= end:
             kept += [text[end:start], MASK]
         end = max(end, stop)
-    return str(mask_urls("".join(kept) + text[end:]))
+    return str(_mask_url("".join(kept) + text[end:]))
 
 
 def mask_passwords(text: str) -> str:
@@ -57,13 +58,12 @@ def mask_passwords(text: str) -> str:
 
 def mask_urls(value: Any) -> Any:
     """A JSON value without URL passwords, and without query parameters such as `api_key`."""
-    if isinstance(value, str):
-        return _KEY.sub(_blank, mask_passwords(value)) if "://" in value else value
-    if isinstance(value, dict):
-        return {key: mask_urls(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [mask_urls(item) for item in value]
-    return value
+    return mapped(value, _mask_url)
+
+
+def _mask_url(value: Any) -> Any:
+    has_url = isinstance(value, str) and "://" in value
+    return _KEY.sub(_blank, mask_passwords(value)) if has_url else value
 
 
 def _blank_unescaped(match: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ from everwatch.common.model.checking import Fault
 from everwatch.common.model.offers import params_of
 from everwatch.common.model.spec import MAX_SPEC_BYTES, Entry, in_force
 from everwatch.common.util.errors import nearest
+from everwatch.common.util.nested import Path
 from everwatch.manager.planning.drafts import Draft, draft_of, dump
 from everwatch.manager.planning.parameters import dotted, shortened
 from everwatch.manager.store.catalog import Catalog
@@ -125,7 +126,7 @@ class Validation:
         elif len(draft.spec.encode()) > MAX_SPEC_BYTES:
             yield "params", f"an observer's spec may take {MAX_SPEC_BYTES // 1024} KiB at most"
         else:
-            faults: list[tuple[references.Path, str]] = []
+            faults: list[tuple[Path, str]] = []
             if references.OPENING in draft.spec:
                 faults += references.faults(entry.params, entry.secrets)
             if _EXPONENT.search(draft.spec):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from everwatch.common.model import numbers
 from everwatch.common.model.items import DEFAULT_PER_OBSERVER
 from everwatch.common.model.spec import Entry, Options
+from everwatch.common.util.nested import mapped
 
 _OPTIONS = set(Options.model_fields)
 
@@ -72,14 +73,10 @@ def fingerprint(draft: Draft) -> str:
 
 
 def _canonical(value: Any) -> bytes:
-    return msgspec.json.encode(_by_value(value), order="sorted")
+    return msgspec.json.encode(mapped(value, _by_value), order="sorted")
 
 
 def _by_value(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _by_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_by_value(item) for item in value]
     if isinstance(value, numbers.Number):
         written, value = Decimal(value.digits), float(value)
         if written != Decimal(repr(value)):

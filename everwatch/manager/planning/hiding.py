@@ -6,8 +6,9 @@ from typing import Any
 
 from everwatch.common.model import credentials, references
 from everwatch.common.model.credentials import Schema
-from everwatch.common.model.references import Path, strings
+from everwatch.common.model.references import strings
 from everwatch.common.util.masking import CREDENTIAL_NAME, MASK, mask_urls
+from everwatch.common.util.nested import Path, leaves
 from everwatch.manager.planning.drafts import Draft, dump, load
 
 MASKED = re.compile(
@@ -94,10 +95,10 @@ def unmask(
     return dump(value), [*faults, *references.faults(params, value.get("secrets"))]
 
 
-def _addresses(value: Any, path: Path = ()) -> dict[Path, Any]:
+def _addresses(params: Any) -> dict[Path, Any]:
     """The values that may say where a credential goes."""
-    if isinstance(value, dict | list):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {p: v for key, item in items for p, v in _addresses(item, (*path, key)).items()}
-    named = _ADDRESS.search(" ".join(map(str, path)))
-    return {path: value} if named or (isinstance(value, str) and "://" in value) else {}
+    return {
+        path: value
+        for path, value in leaves(params)
+        if _ADDRESS.search(" ".join(map(str, path))) or (isinstance(value, str) and "://" in value)
+    }

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from everwatch.common.util.nested import mapped
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.builtin.websocket.params import Params
 from everwatch.observer_service.builtin.websocket.patterns import Parsed, text_of
@@ -41,10 +42,10 @@ def fill(template: Any, items: Sequence[str]) -> Any:
 
 def answer(template: Any, ping: Parsed) -> Any:
     """The template with the ping's fields. One that fills a whole text keeps its type."""
-    if isinstance(template, dict):
-        return {key: answer(value, ping) for key, value in template.items()}
-    if isinstance(template, list):
-        return [answer(each, ping) for each in template]
+    return mapped(template, lambda each: _with_fields(each, ping))
+
+
+def _with_fields(template: Any, ping: Parsed) -> Any:
     if not isinstance(template, str):
         return template
     if whole := _REFERENCE.fullmatch(template):
@@ -65,8 +66,4 @@ def shielded(ctx: Context, params: Params) -> Params:
 
 def exposed(message: Any) -> Any:
     """With its secrets as they are."""
-    if isinstance(message, dict):
-        return {key: exposed(value) for key, value in message.items()}
-    if isinstance(message, list):
-        return [exposed(each) for each in message]
-    return message.replace(_BRACE, "{") if isinstance(message, str) else message
+    return mapped(message, lambda v: v.replace(_BRACE, "{") if isinstance(v, str) else v)
