@@ -87,13 +87,11 @@ def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
     return run if inspect.iscoroutinefunction(command) else command
 
 
-for _command in COMMANDS:
-    app.command(_command.__name__.rstrip("_"))(_blocking(_command))
-
 _secret = typer.Typer(help=secrets.HELP, rich_markup_mode=None, no_args_is_help=True)
 app.add_typer(_secret, name="secret")
-for _command in secrets.COMMANDS:
-    _secret.command(_command.__name__.rstrip("_"))(_blocking(_command))
+for _group, _commands in ((app, COMMANDS), (_secret, secrets.COMMANDS)):
+    for _command in _commands:
+        _group.command(_command.__name__.rstrip("_"))(_blocking(_command))
 
 
 def _run() -> Any:

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -96,7 +97,7 @@ def test_a_server_names_what_it_lacks():
 
 
 def test_a_devs_token_goes_to_that_dev_alone():
-    with announce("http://dev.invalid", TOKEN):
+    with announce("http://dev.invalid", TOKEN, Path("data")):
         url, token = locate(None, None)
         assert (url.host, token) == ("dev.invalid", TOKEN)
         with pytest.raises(EverwatchError, match="EVERWATCH_TOKEN is not set"):

@@ -344,10 +344,11 @@ class Client:
         self, pattern: str = "#", *, subscribed: Callable[[], object] | None = None
     ) -> AsyncGenerator[Event]:
         """Events as they are published. `subscribed` is called once none can be missed."""
-        async with aclosing(self._http.lines("events", pattern=pattern)) as lines:
+        async with aclosing(self._http.stream("GET", "events", None, pattern=pattern)) as lines:
             async for line in lines:
                 if subscribed:
                     subscribed()
                     subscribed = None
                 if line.strip():
                     yield _load_event(line)
+        raise Unreachable(f"the manager at {self._http.url} ended the stream")

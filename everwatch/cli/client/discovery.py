@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_state_path
 
@@ -17,47 +18,45 @@ from platformdirs import user_state_path
 STALE = "stale"
 
 
+class Dev(NamedTuple):
+    began: float
+    url: str
+    token: str
+    folder: Path
+
+
 def _folder() -> Path:
     return user_state_path("everwatch") / "running"
 
 
-def _read_live(path: Path) -> tuple[float, str, str, str] | None:
+def _read_live(path: Path) -> Dev | None:
     with suppress(OSError, ValueError, KeyError), path.open(encoding="utf-8") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             record = json.load(file)
             began = os.fstat(file.fileno()).st_mtime
-            return began, record["url"], record["token"], record.get("folder", "")
+            return Dev(began, record["url"], record["token"], Path(record["folder"]))
         path.unlink()
     return None
 
 
-def _live() -> list[tuple[float, str, str, str]]:
-    return [record for path in _folder().glob("*.json") if (record := _read_live(path))]
-
-
-def find_dev() -> tuple[str, str] | None:
-    """The URL and token of this user's running dev; of the newest, if there are several."""
-    return max(live)[1:3] if (live := _live()) else None
-
-
-def data_folder(url: str | None = None) -> Path | None:
-    """That of the running dev at this URL, or of the newest."""
-    live = [record for record in _live() if not url or url.rstrip("/") == record[1]]
-    return Path(max(live)[3]) if live and max(live)[3] else None
+def find_dev(url: str | None = None) -> Dev | None:
+    """This user's running dev at this URL, or else the newest."""
+    live = filter(None, map(_read_live, _folder().glob("*.json")))
+    return max((dev for dev in live if not url or url.rstrip("/") == dev.url), default=None)
 
 
 def stale_code(url: str | None) -> str | None:
     """What that dev says of its services' code, if the files have changed since."""
     with suppress(OSError):
-        if folder := data_folder(url):
-            return (folder / STALE).read_text(encoding="utf-8")
+        if dev := find_dev(url):
+            return (dev.folder / STALE).read_text(encoding="utf-8")
     return None
 
 
 @contextmanager
-def announce(url: str, token: str, folder: Path | None = None) -> Iterator[None]:
+def announce(url: str, token: str, folder: Path) -> Iterator[None]:
     """Let `find_dev` find this process."""
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = _folder() / f"{os.urandom(8).hex()}.new"
@@ -65,7 +64,7 @@ def announce(url: str, token: str, folder: Path | None = None) -> Iterator[None]
     draft.touch(mode=0o600)
     with draft.open("w", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        json.dump({"url": url, "token": token, "folder": str(folder or "")}, file)
+        json.dump({"url": url, "token": token, "folder": str(folder)}, file)
         file.flush()
         draft.rename(record)
         try:

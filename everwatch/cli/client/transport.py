@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
 from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import quote
@@ -15,7 +14,7 @@ from yarl import URL
 from everwatch.cli.client.errors import Refused, Unreachable
 from everwatch.common.model import numbers
 from everwatch.common.util.errors import EverwatchError
-from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
+from everwatch.common.util.http_limits import HEADER_LIMITS
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 PAGE = 10_000
@@ -32,8 +31,8 @@ def locate(url: str | None, token: str | None) -> tuple[URL, str]:
         from everwatch.cli.client.discovery import find_dev
 
         # A dev's token goes to that dev alone.
-        if (dev := find_dev()) and (not url or url.rstrip("/") == dev[0]):
-            url, token = dev[0], token or dev[1]
+        if (dev := find_dev()) and (not url or url.rstrip("/") == dev.url):
+            url, token = dev.url, token or dev.token
     if not (url or token):
         raise Unreachable(
             "no manager found; set EVERWATCH_URL and EVERWATCH_TOKEN, or start `everwatch dev`"
@@ -138,13 +137,6 @@ class Transport:
             if query["after"] is None:
                 return found
 
-    async def lines(self, path: str, **query: Any) -> AsyncGenerator[bytes]:
-        """The lines of a reply that never ends."""
-        async with aclosing(self.stream("GET", path, None, **query)) as lines:
-            async for line in lines:
-                yield line
-        raise Unreachable(f"the manager at {self.url} ended the stream")
-
     async def stream(
         self, method: str, path: str, body: Any, **query: Any
     ) -> AsyncGenerator[bytes]:
@@ -174,9 +166,7 @@ class Transport:
                 connector=aiohttp.TCPConnector(limit=self._size, keepalive_timeout=_KEEP_ALIVE),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=self._timeout,
-                max_line_size=MAX_HEADER_BYTES,
-                max_field_size=MAX_HEADER_BYTES,
-                max_headers=MAX_HEADERS,
+                **HEADER_LIMITS,
                 headers={
                     "Authorization": f"Bearer {self._token}",
                     "Content-Type": "application/json",

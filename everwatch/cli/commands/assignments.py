@@ -29,6 +29,11 @@ def json_argument(hint: str, text: str) -> Any:
         raise BadParameter(str(error), param_hint=hint) from None
 
 
+def data_argument(hint: str, text: str) -> Any:
+    """JSON that is data, and so keeps its numbers as they are."""
+    return carried(json_argument(hint, text))
+
+
 def json_or_text(text: str) -> Any:
     """Where no schema says, quotes are the way to keep `7` as text."""
     try:

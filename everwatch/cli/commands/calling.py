@@ -17,11 +17,10 @@ async def call(
     output: o.Output = o.Format.JSON,
 ) -> None:
     """Call a method of a running observer, and print its reply as JSON."""
-    from everwatch.cli.commands.assignments import json_argument
-    from everwatch.cli.manifests.values import carried
+    from everwatch.cli.commands.assignments import data_argument
     from everwatch.common.model.calls import TIMEOUT
 
-    value = carried(json_argument("JSON", data))
+    value = data_argument("JSON", data)
     async with connect() as client:
         patience = TIMEOUT if timeout is None else timeout
         out.say_json(await client.call(name, method, value, timeout=patience))

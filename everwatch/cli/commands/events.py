@@ -25,10 +25,9 @@ async def publish(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Publish an event."""
-    from everwatch.cli.commands.assignments import json_argument
-    from everwatch.cli.manifests.values import carried
+    from everwatch.cli.commands.assignments import data_argument
 
-    value = carried(json_argument("JSON", data))
+    value = data_argument("JSON", data)
     async with connect(timeout) as client:
         published = await client.publish(topic, value, id=id)
     output.say(published, f"published {published.id}")

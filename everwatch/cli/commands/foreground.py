@@ -27,8 +27,8 @@ def run(
     ] = None,
 ) -> None:
     """Run one observer here, with no servers."""
-    from everwatch.cli.commands.assignments import json_argument, parameters
-    from everwatch.cli.manifests.values import Shape, carried
+    from everwatch.cli.commands.assignments import data_argument, parameters
+    from everwatch.cli.manifests.values import Shape
     from everwatch.observer_service.runner.loading import load_kinds
     from everwatch.observer_service.runtime import signals
     from everwatch.observer_service.runtime.foreground import run_foreground
@@ -36,9 +36,7 @@ def run(
 
     given = parameters(params, param)
     parts = (each.partition("=") for each in call or ())
-    calls = [
-        (method, carried(json_argument("--call", data or "null"))) for method, _, data in parts
-    ]
+    calls = [(method, data_argument("--call", data or "null")) for method, _, data in parts]
     signals.reserve()
     # It runs as the user, so it may read and run whatever their shell may.
     kinds = load_kinds(imports or [], [Path("/")], ["*"])

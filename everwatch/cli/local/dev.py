@@ -8,7 +8,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from everwatch.cli.client.discovery import announce, data_folder
+from everwatch.cli.client.discovery import announce, find_dev
 from everwatch.cli.local import guide
 from everwatch.cli.local.demo import start_demo, start_exchange
 from everwatch.cli.local.files import write_private
@@ -27,7 +27,7 @@ def _folder(data_dir: Path | None) -> Path:
 
 def variables(data_dir: Path | None) -> str:
     """Shell commands that set the variables of the dev in that folder, or of the running one."""
-    folder = _folder(data_dir or data_folder())
+    folder = dev.folder if not data_dir and (dev := find_dev()) else _folder(data_dir)
     try:
         return (folder / VARIABLES).read_text(encoding="utf-8")
     except OSError as error:

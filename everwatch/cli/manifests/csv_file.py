@@ -80,8 +80,7 @@ def _columns(line: int, header: list[str]) -> list[tuple[int, Path]]:
         if _ASIDE.fullmatch(path[0]):
             columns["", str(at)] = at
         elif path[0] not in Entry.model_fields:
-            hint = nearest(path[0], Entry.model_fields)
-            hint = hint if "did you mean" in hint else f"; write params.{title} or labels.{title}"
+            hint = nearest(path[0], Entry.model_fields, f"; write params.{title} or labels.{title}")
             faults.append((line, f"unknown column {title!r}{hint}"))
         elif columns.setdefault(path, at) != at:
             faults.append((line, f"the column {title!r} is given twice"))

@@ -11,13 +11,8 @@ from everwatch.common.util.masking import mask_urls
 _MOST_ITEMS = 10
 # A change to these restarts nothing.
 _LIVE = {"labels", "items", "per_observer", "max_per_service"}
+_EFFECTS = {"update": "update, restarts it", "prune": "stop"}
 _SIGNS = {"create": "+", "update": "~", "relabel": "~", "prune": "-"}
-_EFFECTS = {
-    "create": "create",
-    "update": "update, restarts it",
-    "relabel": "relabel",
-    "prune": "stop",
-}
 
 
 def describe(plan: Applied) -> Iterator[str]:
@@ -34,7 +29,7 @@ def _effect(change: Change) -> str:
         same = before.model_dump(exclude=_LIVE) == after.model_dump(exclude=_LIVE)
         if same and (_items(change) or _flat(before) != _flat(after)):
             return "update, with no restart"
-    return _EFFECTS[change.action]
+    return _EFFECTS.get(change.action, change.action)
 
 
 def _items(change: Change) -> list[str]:

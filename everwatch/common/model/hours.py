@@ -102,8 +102,7 @@ def _zone(name: str) -> ZoneInfo:
             return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
         pass
-    hint = nearest(name, _zones())
-    hint = hint if "did you mean" in hint else "; name one such as Europe/Berlin or UTC"
+    hint = nearest(name, _zones(), "; name one such as Europe/Berlin or UTC")
     raise ValueError(f"unknown time zone {name!r}{hint}")
 
 

@@ -29,9 +29,9 @@ def first_of(error: BaseException) -> BaseException:
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A hint to append to a message about an unknown name."""
+def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A hint to append to a message about an unknown name. With none close, it lists some."""
     options = sorted(known)
     if close := get_close_matches(word, options, n=1):
         return f"; did you mean {close[0]!r}?"
-    return f"; known: {', '.join(options[:12])}" if options else ""
+    return otherwise or (f"; known: {', '.join(options[:12])}" if options else "")

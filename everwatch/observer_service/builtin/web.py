@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from yarl import URL
 
 from everwatch.common.util.errors import EverwatchError
-from everwatch.common.util.http_limits import MAX_HEADER_BYTES, MAX_HEADERS
+from everwatch.common.util.http_limits import HEADER_LIMITS
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.api.errors import Fatal
 
@@ -56,9 +56,7 @@ def session(connector: "type[aiohttp.TCPConnector]", **options: Any) -> "aiohttp
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": USER_AGENT},
         timeout=aiohttp.ClientTimeout(),
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-        max_headers=MAX_HEADERS,
+        **HEADER_LIMITS,
         **options,
     )
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import signal
-import sys
 from functools import partial
 
 import uvloop
@@ -14,7 +13,7 @@ from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import Database
 from everwatch.common.settings import ServiceSettings
 from everwatch.common.util import logs
-from everwatch.common.util.errors import EverwatchError, Unavailable
+from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import persist
 from everwatch.observer_service.ipc.wire import Checked, Up
 from everwatch.observer_service.supervisor.registration import register
@@ -115,8 +114,6 @@ class Service:
 
 def run(settings: ServiceSettings) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    if sys.platform != "linux":
-        raise EverwatchError("a service needs Linux, whose kernel ends its runners for it")
     logs.configure(settings.log_level, lambda: {"service": settings.name})
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
