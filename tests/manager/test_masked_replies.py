@@ -1,13 +1,13 @@
 import pytest
 
 from everwatch.common.model.events import Envelope
+from everwatch.common.util.masking import mask_json
 from everwatch.manager.http import tail
-from everwatch.manager.planning.hiding import masked
 
 
 @pytest.mark.parametrize("password", ["ab/cd", "a#b", "x?y=", "plain", "a@b", 'q\\"r'])
 def test_a_password_is_hidden_though_it_is_not_escaped(password):
-    assert masked(f'["https://me:{password}@host/"]') == '["https://me:***@host/"]'
+    assert mask_json(f'["https://me:{password}@host/"]') == '["https://me:***@host/"]'
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_a_password_is_hidden_though_it_is_not_escaped(password):
 )
 def test_what_holds_no_password_stays_to_the_digit(url):
     json = "[" * 2000 + f'"{url}", 1.10000000000000000001' + "]" * 2000
-    assert masked(json) == json
+    assert mask_json(json) == json
 
 
 def test_a_tail_shows_no_password(monkeypatch):

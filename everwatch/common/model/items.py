@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from everwatch.common.util.masking import mask
+
 MAX_ITEM_LENGTH = 500
 MAX_ITEMS = 1_000_000
 MAX_PER_OBSERVER = 10_000
@@ -22,7 +24,7 @@ def check_items(items: Iterable[str]) -> list[str]:
     for item in unique:
         if not (isinstance(item, str) and 0 < len(item) <= MAX_ITEM_LENGTH and item.isprintable()):
             rule = f"an item is a text of 1 to {MAX_ITEM_LENGTH} printable characters"
-            raise ValueError(f"{rule}, which {item!r:.40} is not")
+            raise ValueError(f"{rule}, which {mask(repr(item)):.40} is not")
     return unique
 
 

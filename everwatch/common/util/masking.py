@@ -1,5 +1,6 @@
 """Keeps secrets and URL passwords out of text that leaves the process."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,6 +28,7 @@ _PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
 _COMMON_PORTS = {"80", "443", "8000", "8080", "8443"}
 _PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
 _KEY = re.compile(rf"""([?&]{CREDENTIAL_NAME}=)([^\s&#'"]+)""", re.IGNORECASE)
+_TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
 
 _ours = Secrets()
 # The secrets of whoever is writing, or None if that is nobody in particular.
@@ -62,8 +64,23 @@ def mask_urls(value: Any) -> Any:
 
 
 def _mask_url(value: Any) -> Any:
-    has_url = isinstance(value, str) and "://" in value
+    has_url = isinstance(value, str) and _may_hold_any(value)
     return _KEY.sub(_blank, mask_passwords(value)) if has_url else value
+
+
+def mask_json(text: str) -> str:
+    """As `mask_urls`, text by text, so that numbers keep their digits at any depth."""
+    return _TEXT.sub(_masked_text, text) if _may_hold_any(text) else text
+
+
+def _may_hold_any(text: str) -> bool:
+    return "://" in text and ("@" in text or "=" in text)
+
+
+def _masked_text(match: re.Match[str]) -> str:
+    if match[1] is not None or "://" not in match[0]:
+        return match[0]
+    return json.dumps(mask_urls(json.loads(match[0])), ensure_ascii=False)
 
 
 def _blank_unescaped(match: re.Match[str]) -> str:

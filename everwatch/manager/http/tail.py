@@ -22,9 +22,9 @@ from everwatch.common.rabbitmq.connection import (
 )
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import chunks_by
+from everwatch.common.util.masking import mask_json
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.dealing import group_of
-from everwatch.manager.planning.hiding import masked
 from everwatch.manager.util.problems import Rejection
 
 MEDIA_TYPE = "application/x-ndjson"
@@ -50,7 +50,7 @@ def lines_of(message: Incoming, source: str | None) -> bytes:
 
 def line_of(event: Envelope) -> bytes:
     # In valid JSON a line break can only be white space.
-    data = msgspec.Raw(masked(event.body.decode()).replace("\n", " ").replace("\r", " "))
+    data = msgspec.Raw(mask_json(event.body.decode()).replace("\n", " ").replace("\r", " "))
     return msgspec.json.encode(event.open(lambda _: data)) + b"\n"
 
 

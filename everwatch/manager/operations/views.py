@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from everwatch.common.model import lifecycle
+from everwatch.common.util.masking import mask_json
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations.families import Families, Part
 from everwatch.manager.operations.waits import Waits
@@ -46,7 +47,7 @@ _astuple = msgspec.structs.astuple
 
 
 def _view(shown: Iterable[object], labels: str, spec: str) -> Any:
-    return _View(*shown, Raw(labels), *_astuple(_decode_spec(spec)))
+    return _View(*shown, Raw(mask_json(labels)), *_astuple(_decode_spec(spec)))
 
 
 def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:

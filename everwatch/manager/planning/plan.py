@@ -11,9 +11,9 @@ from everwatch.common.model.credentials import Schema
 from everwatch.common.model.lifecycle import Ending
 from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.drafts import Draft, load, same
-from everwatch.manager.planning.hiding import unmask
+from everwatch.manager.planning.hiding import NOT_STORED, unmask, unmask_items, unmask_labels
 from everwatch.manager.planning.parameters import dotted
-from everwatch.manager.util.problems import MAX_ERRORS, Rejection, invalid
+from everwatch.manager.util.problems import MAX_ERRORS, Rejection, invalid, shown
 
 Action = Literal["create", "update", "relabel", "prune"]
 
@@ -72,6 +72,19 @@ def conflicts(draft: Draft, stored: Stored | None) -> Iterator[tuple[str, str]]:
         yield "kind", f"it is of kind {stored.kind!r}, which cannot change; stop it first"
 
 
+def _put_back(draft: Draft, stored: Stored | None, schemas: list[Schema]) -> list[tuple[str, str]]:
+    """Give the draft what its masks stand for. Returns the faults, each with its field."""
+    draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None, schemas)
+    faults = [(dotted(path), message) for path, message in lacking]
+    draft.labels, keys = unmask_labels(draft.labels, stored.labels if stored else None)
+    if keys:
+        faults += [(f"labels.{key}", NOT_STORED) for key in keys]
+    if draft.items:
+        draft.items, unknown = unmask_items(draft.items, (stored and stored.items) or ())
+        faults += [("items", f"{shown(item)!r}: {NOT_STORED}") for item in unknown[:MAX_ERRORS]]
+    return faults
+
+
 @dataclass
 class Plan:
     """Steps in the manifest's order, and then the prunes."""
@@ -86,11 +99,10 @@ class Plan:
         replaces = None
         if stored and stored.stopping:
             replaces, stored = stored.id, None
-        schemas = self.secret_schemas(draft.kind)
-        draft.spec, lacking = unmask(draft.spec, stored.spec if stored else None, schemas)
+        lacking = _put_back(draft, stored, self.secret_schemas(draft.kind))
         faults = [*conflicts(draft, stored)] if stored else []
         if lacking:
-            faults += [(dotted(path), message) for path, message in lacking]
+            faults += lacking
             self.status = 422
         if faults:
             for where, message in faults[: max(0, MAX_ERRORS - len(self.errors))]:

@@ -1,6 +1,6 @@
 """Reads about groups and pairs: their rows, their items, and the names that they keep."""
 
-from sqlalchemy import BigInteger, bindparam, func, select
+from sqlalchemy import BigInteger, Text, bindparam, func, select
 
 from everwatch.common.model.items import STANDBY
 from everwatch.common.postgres.tables import items, observers
@@ -32,6 +32,10 @@ _holder = select(o.name).where(o.id == i.observer).scalar_subquery().label("obse
 ITEMS = Pages(
     select(i.item, _holder).where(given(i.head)),
     i.item,
-    item=given(i.item),
+    item=among(i.item, "item"),
     observer=given(i.observer),
+)
+BEGINNING = Query(
+    select(i.item).where(func.starts_with(i.item, bindparam("start", type_=Text))),
+    head=given(i.head),
 )

@@ -66,7 +66,7 @@ _filters = dict(  # noqa: C408
     entries=o.head.is_(None),
     head=given(o.head),
     item=select(items)
-    .where(items.c.head == o.head, items.c.observer == o.id, given(items.c.item))
+    .where(items.c.head == o.head, items.c.observer == o.id, among(items.c.item, "item"))
     .exists(),
     status=_in_any("status"),
     kind=given(o.kind),

@@ -14,9 +14,10 @@ from everwatch.common.model.references import strings
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection
+from everwatch.common.util.masking import mask_json
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, TheManager, router
-from everwatch.manager.planning.hiding import MASKED, masked
+from everwatch.manager.planning.hiding import MASKED
 from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages
 from everwatch.manager.util.pacing import pieces
@@ -66,7 +67,7 @@ async def logs(manager: TheManager, name: str, query: Annotated[PageQuery, Query
 async def _state(connection: Connection, id: int) -> dict[str, Raw]:
     state: dict[str, Raw] = {}
     async for piece in pieces(await contents.STATE.fetch(connection, observer=id)):
-        state |= {key: Raw(masked(value.decode())) for key, value in piece}
+        state |= {key: Raw(mask_json(value.decode())) for key, value in piece}
     return state
 
 
@@ -113,7 +114,7 @@ async def inbox(manager: TheManager, name: str, query: Annotated[InboxQuery, Que
     wanted = "parked" if query.parked else "pending"
     page = await _page(manager, name, contents.INBOX, query, state=wanted)
     for item in page["items"]:
-        item["data"] = Raw(masked(item["data"].decode()))
+        item["data"] = Raw(mask_json(item["data"].decode()))
     return page
 
 

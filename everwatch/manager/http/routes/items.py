@@ -8,9 +8,11 @@ from pydantic import Field
 from everwatch.common.api import Item, ItemsChange, ItemsChanged, Page
 from everwatch.common.model.spec import Strict, Text
 from everwatch.common.postgres import observers
+from everwatch.common.util.masking import mask_urls
 from everwatch.manager.http.calls import BulkRoute, TheManager, router
+from everwatch.manager.operations import hidden_items
 from everwatch.manager.store import kin, lookup
-from everwatch.manager.util.problems import Rejection
+from everwatch.manager.util.problems import Rejection, shown
 
 routes = router(BulkRoute)
 
@@ -18,7 +20,7 @@ routes = router(BulkRoute)
 class ItemsQuery(Strict):
     item: Text | None = None
     limit: int = Field(1000, ge=1, le=10_000)
-    after: Text | None = None
+    after: str | None = Field(None, max_length=3000)
 
 
 def _no_group(name: str) -> Rejection:
@@ -34,17 +36,18 @@ async def items(manager: TheManager, name: str, query: Annotated[ItemsQuery, Que
         if not (row["per_observer"] or row["head"]):
             raise _no_group(name)
         observer = None if row["per_observer"] else row["twin"] if row["standby"] else id
-        filters = {"head": row["head"] or id, "observer": observer, "item": query.item}
-        after = None if query.after is None else [query.after]
+        filters = {"head": (head := row["head"] or id), "observer": observer}
+        if query.item is not None:
+            filters["item"] = await hidden_items.meant(connection, head, query.item)
+        after = [hidden_items.item_of(query.after, manager.settings)] if query.after else None
         rows, next = await kin.ITEMS.page(connection, query.limit, after, **filters)
-    return {"items": [dict(row) for row in rows], "next": next}
+    found = [{"item": mask_urls(item), "observer": holder} for item, holder in rows]
+    return {"items": found, "next": next and hidden_items.cursor(next, manager.settings)}
 
 
 @routes.patch("/v1/observers/{name}/items", response_model=ItemsChanged)
 async def change_items(manager: TheManager, name: str, body: ItemsChange) -> Any:
     """Add and remove items, all or nothing, with no restart. Repeating it changes nothing."""
-    if both := set(body.add).intersection(body.remove):
-        raise Rejection(422, f"{min(both)!r} is both added and removed")
     async with manager.ordering() as changes:
         id = await lookup.one(changes.connection, name)
         [row] = await observers.lock_ids(changes.connection, [id])
@@ -54,7 +57,10 @@ async def change_items(manager: TheManager, name: str, body: ItemsChange) -> Any
             raise _no_group(name)
         if row.wanted == "stop":
             raise Rejection(409, f"cannot change the items of {name!r}: deleted")
-        added, removed = await changes.change_items(id, body.add, body.remove)
+        add, remove = await hidden_items.change(changes.connection, id, body.add, body.remove)
+        if both := set(body.add).intersection([*body.remove, *remove]):
+            raise Rejection(422, f"{shown(min(both))!r} is both added and removed")
+        added, removed = await changes.change_items(id, add, remove)
         if added or removed:
             await changes.touch(row)
     return {"added": added, "removed": removed}

@@ -12,7 +12,7 @@ from everwatch.common.model.lifecycle import Status
 from everwatch.common.model.spec import Entry, Strict, Text
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.calls import MAX_ID, QuickRoute, TheManager, reply, router
-from everwatch.manager.operations import apply, revisions, views
+from everwatch.manager.operations import apply, hidden_items, revisions, views
 from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.store import listing, lookup, selectors
 from everwatch.manager.util.problems import Rejection
@@ -103,6 +103,8 @@ async def _filters(manager: Manager, query: Filters) -> dict[str, Any]:
     if query.group is not None:
         async with manager.reads.connection() as connection:
             filters["head"] = await lookup.one(connection, query.group)
+    if query.item is not None:
+        filters["item"] = await hidden_items.meant(manager.reads, filters.get("head"), query.item)
     return filters
 
 

@@ -26,10 +26,11 @@ export function itemsCard(observer) {
     const { removed } = await call("PATCH", path, { remove: [item] });
     return removed ? [`Removed ${item}`] : [`It no longer had ${item}`, "warn"];
   }
-  const row = ({ item, observer: name }) =>
+  const row = ({ item, observer: name }, at, all) =>
     h(
       "tr",
-      { key: item },
+      // Items with a hidden key may look alike.
+      { key: `${at - all.findIndex((each) => each.item === item)} ${item}` },
       h("td.text", item),
       h("td.tight", observerLink({ name })),
       h("td.end", editable && action("Remove", () => remove(item), { "aria-label": `Remove ${item}` })),
