@@ -4,16 +4,9 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.manager.dashboard.programs import debian_program
+from tests.manager.dashboard.support import FLAGS
 
 KEY = "A" * 43 + "="
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture

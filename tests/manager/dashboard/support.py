@@ -1,4 +1,13 @@
-"""Finding things on a page."""
+"""Starting the browser, and finding things on a page."""
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 def button(scope, name):
