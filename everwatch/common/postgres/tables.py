@@ -243,6 +243,13 @@ observers = table(
         *("name", "grave"),
         where="failing OR per_observer IS NOT NULL OR twin IS NOT NULL",
     ),
+    # Those that need more of a service than a slot and their kind.
+    partial(
+        "observers_demanding",
+        "owner",
+        where="isolated OR max_per_service IS NOT NULL OR refused_in IS NOT NULL "
+        """OR strpos(spec::text, '"isolation"') > 0""",
+    ),
     partial("observers_retried", "id", where="(status = 'failed' OR attempt > 0) AND grave = 0"),
 )
 

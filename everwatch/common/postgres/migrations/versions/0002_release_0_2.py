@@ -198,5 +198,9 @@ def _health() -> None:
         )
     where = "failing OR per_observer IS NOT NULL OR twin IS NOT NULL"
     _index("observers", "failing", "name, grave", where)
+    where = "isolated OR max_per_service IS NOT NULL OR refused_in IS NOT NULL"
+    _index(
+        "observers", "demanding", "owner", f"""{where} OR strpos(spec::text, '"isolation"') > 0"""
+    )
     _add("observers", "error_at timestamptz")
     _add("rollouts", "at_fault json NOT NULL DEFAULT '[]'")
