@@ -73,19 +73,17 @@ class Installation:
         await _migrate(self.settings, self.database)
         given = Shared.of(self.settings)
         found = partial(self._found, given)
-        names = self.names
-        names.identity, names.mark, names.generation, recorded = await persist(
-            "joining the installation", found, only=Unavailable
-        )
+        recorded = await persist("joining the installation", found, only=Unavailable)
         if problem := disagreement(given, recorded):
             raise Mismatch(f"{problem}; {_TO_CHANGE}")
-        take_over = partial(upgrade.take_over_queues, self.database, names, self.dial)
+        take_over = partial(upgrade.take_over_queues, self.database, self.names, self.dial)
         await persist("upgrading the queues", take_over, only=Unavailable)
 
-    async def _found(self, given: Shared) -> tuple[str, str, int, Shared]:
+    async def _found(self, given: Shared) -> Shared:
         await self.database.fetch(SQL["found"], *given)
         ((identity, mark, generation, *recorded),) = await self.database.fetch(SQL["read"])
-        return identity, mark, generation, Shared(*recorded)
+        self.names.identity, self.names.mark, self.names.generation = identity, mark, generation
+        return Shared(*recorded)
 
     async def follow(self, own: OwnConnection) -> bool:
         """Whether the start queues have been replaced since the last call."""

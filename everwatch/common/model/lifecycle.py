@@ -182,13 +182,9 @@ def needs_ticket(row: Row) -> bool:
     return waits and row.ticket is None and row.follows is None
 
 
-def _disown(row: Row) -> None:
+def _leave(row: Row, reason: str) -> None:
     row.owner = row.service = row.target = row.ticket = None
     row.ordered = False
-
-
-def _leave(row: Row, reason: str) -> None:
-    _disown(row)
     if row.wanted == "run" and row.ending:
         row.status, row.reason = row.ending, row.ending_reason or ""
     elif row.wanted == "run":

@@ -28,7 +28,7 @@ def build(manager: Manager) -> FastAPI:
     app.openapi = _document  # type: ignore[method-assign]
     app.router.routes += ROUTES
     dashboard.install(app)
-    metrics.install(app)
+    app.add_route("/metrics", metrics.serve)
     for error in (Rejection, Unavailable, RowLocked, HTTPException, Exception):
         app.add_exception_handler(error, explain)
     app.add_middleware(Auth, manager=manager)

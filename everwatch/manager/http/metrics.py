@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from asyncpg import Record
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
@@ -144,13 +144,9 @@ class Scrape:
         yield gauge("compensations_failing", "Rollouts that cannot undo a step.", "", failing)
 
 
-async def _serve(request: Request) -> Response:
+async def serve(request: Request) -> Response:
     manager: Manager = request.app.state.manager
     async with manager.reads.connection() as connection:
         found = {name: await query.fetch(connection) for name, query in measures.QUERIES.items()}
     scrape = Scrape(await manager.overview(), await manager.services(), **found)
     return Response(generate_latest(scrape), media_type="text/plain; version=0.0.4")
-
-
-def install(app: FastAPI) -> None:
-    app.add_route("/metrics", _serve)

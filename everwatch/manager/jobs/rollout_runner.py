@@ -23,7 +23,7 @@ from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft, dump
-from everwatch.manager.planning.plan import Action, PlanStep, Stored
+from everwatch.manager.planning.plan import PlanStep, Stored
 from everwatch.manager.store import budgets, lookup, rollouts
 from everwatch.manager.store.changes import Changes
 from everwatch.manager.store.rollouts import Terms, mark
@@ -33,12 +33,6 @@ SQL = statements(__file__)
 
 LOOK_EVERY = 0.1
 FAILED_ATTEMPTS = 3
-_UNDOING: dict[str, Action] = {
-    "create": "prune",
-    "update": "update",
-    "relabel": "relabel",
-    "prune": "create",
-}
 _draft = msgspec.json.Decoder(Draft).decode
 
 
@@ -102,11 +96,8 @@ def failure(worst: Any, late: int, waited: float, terms: Terms) -> str | None:
     return None
 
 
-def _untouched(record: Any, now: Stored | None) -> bool:
-    return now is not None and (now.id, now.generation) == (
-        record["observer"],
-        record["generation"],
-    )
+def _untouched(record: Any, now: Stored) -> bool:
+    return (now.id, now.generation) == (record["observer"], record["generation"])
 
 
 class _Move:
@@ -145,7 +136,7 @@ class _Move:
             entry = _draft(record["after"] or record["before"])
             if record["action"] == "create" and (now is None or now.stopping):
                 steps[record["n"]] = PlanStep("create", entry, replaces=now.id if now else None)
-            elif _untouched(record, now):
+            elif now is not None and _untouched(record, now):
                 steps[record["n"]] = PlanStep(record["action"], entry, now)
         created = await self._changes.perform(list(steps.values()))
         done = []
@@ -158,7 +149,7 @@ class _Move:
             )
             done.append((n, name, step.action, *found))
         await self._db.execute(SQL["applied"], self._id, *columns(done, 7))
-        await self._mark([each["n"] for each in records if each["n"] not in steps], "skipped")
+        await self._skip(records, steps)
 
     async def back(self) -> None:
         records = await rollouts.TO_UNDO.fetch(self._db, rollout=self._id, batch=self._terms.batch)
@@ -175,7 +166,8 @@ class _Move:
             if record["action"] != "prune":
                 if now is not None and _untouched(record, now):
                     entry = _draft(record["before"]) if record["before"] else now
-                    steps[record["n"]] = PlanStep(_UNDOING[record["action"]], entry, now)
+                    undo = "prune" if record["action"] == "create" else record["action"]
+                    steps[record["n"]] = PlanStep(undo, entry, now)
             elif name not in holders or holders[name][0] == record["observer"]:
                 steps[record["n"]] = PlanStep(
                     "create", _draft(record["before"]), like=record["observer"]
@@ -187,8 +179,8 @@ class _Move:
         updated = {r["observer"]: r for r in records if r["n"] in steps and r["action"] == "update"}
         await self._end_again(updated)
         await self._bring_back({created[record["name"]].id: record for record in pruned})
-        await self._mark(list(steps), "compensated")
-        await self._mark([each["n"] for each in records if each["n"] not in steps], "skipped")
+        await mark(self._db, self._id, list(steps), "compensated")
+        await self._skip(records, steps)
 
     async def _bring_back(self, records: Mapping[int, Any]) -> None:
         """Make new observers what the pruned ones were, given each one's step."""
@@ -211,5 +203,5 @@ class _Move:
         earlier = {name: old for name, (old, _) in rates.items() if name not in edited}
         await budgets.store(self._db, earlier)
 
-    async def _mark(self, steps: Sequence[int], state: str) -> None:
-        await mark(self._db, self._id, steps, state)
+    async def _skip(self, records: Sequence[Any], taken: Mapping[int, PlanStep]) -> None:
+        await mark(self._db, self._id, [r["n"] for r in records if r["n"] not in taken], "skipped")

@@ -106,16 +106,10 @@ async def no_group(connection: Connection, name: str) -> int:
     return id
 
 
-async def check_stoppable(connection: Connection, found: Mapping[str, int]) -> None:
-    """A part of an entry goes only with its items, or with the entry."""
-    await check_whole(
-        connection, found, "stop", "pause it, remove its items, or stop the whole entry"
-    )
-
-
 async def check_whole(
     connection: Connection, found: Mapping[str, int], verb: str, fix: str
 ) -> None:
+    """Refuse the parts of an entry, which go only with their items or with that entry."""
     if ids := [id for name, id in found.items() if group_of(name) or name.endswith(STANDBY)]:
         parts = [name for (name,) in await kin.PARTS.fetch(connection, ids=ids)]
         if parts:

@@ -17,9 +17,7 @@ EXAMPLES = 5
 
 
 def _selector(selection: Selection) -> Selector | None:
-    if [bool(selection.names), bool(selection.ids), selection.selector is not None].count(
-        True
-    ) != 1:
+    if bool(selection.names) + bool(selection.ids) + (selection.selector is not None) != 1:
         raise Rejection(422, "give either names or a selector, or else ids")
     return None if selection.selector is None else selectors.parse(selection.selector)
 
@@ -42,17 +40,16 @@ async def _chosen(
         chosen = await lookup.by_ids(connection, list(dict.fromkeys(body.ids)))
         # A stopped one's name may have a new holder by now.
         live = {each.name: each.id for each in chosen if not each.stopping}
-        if verb == "stop":
-            await lookup.check_stoppable(connection, live)
-        return list(live), list(live.values())
-    found = await _named(connection, names := list(dict.fromkeys(body.names)))
-    deleted = [name for name, (_, gone) in found.items() if gone]
-    if deleted and verb != "stop":
-        said = f"cannot {verb} {some(deleted)}: deleted"
-        raise Rejection(409, f"{said}; `everwatch create --restore` brings one back")
-    live = {name: id for name, (id, gone) in found.items() if not gone}
+        names = list(live)
+    else:
+        found = await _named(connection, names := list(dict.fromkeys(body.names)))
+        live = {name: id for name, (id, gone) in found.items() if not gone}
+        if verb != "stop" and (deleted := [name for name in found if name not in live]):
+            said = f"cannot {verb} {some(deleted)}: deleted"
+            raise Rejection(409, f"{said}; `everwatch create --restore` brings one back")
     if verb == "stop":
-        await lookup.check_stoppable(connection, live)
+        fix = "pause it, remove its items, or stop the whole entry"
+        await lookup.check_whole(connection, live, "stop", fix)
     return names, list(live.values())
 
 
