@@ -37,19 +37,22 @@ async def measure(connection, ours):
             message = Message(BODY, delivery_mode=mode, **about)
             await channel.default_exchange.publish(message, key, mandatory=False)
 
-    async def arrived(message):
+    def arrived(message, *_):
         held.append(message)
         if len(held) == COUNT:
             full.set()
 
+    async def awaited(message):
+        arrived(message)
+
     async def receive():
-        raw = driver.below(channel)
-        await (raw.basic_consume(queue.name, arrived) if ours else queue.consume(arrived))
+        subscribe = connection.driver.subscribe
+        await (subscribe(channel, queue.name, arrived) if ours else queue.consume(awaited))
         await full.wait()
 
     async def acknowledge():
         if ours:
-            frames = (marshal(Basic.Ack(each.delivery_tag), channel.number) for each in held)
+            frames = (marshal(Basic.Ack(tag), channel.number) for tag in held)
             await connection.driver.write(b"".join(frames), wait=True)
             return
         for each in held:

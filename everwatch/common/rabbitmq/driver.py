@@ -1,15 +1,16 @@
 """All that reaches below aio-pika, into aiormq. `test_driver.py` checks what we assume of both.
 
-What `frames`, `write` and `below` save, in µs of processor time (`python -m benchmarks.driver`):
+What `frames`, `write` and `subscribe` save, in processor µs (`python -m benchmarks.driver`):
 
                         here  aio-pika
-    publish an event       8        57
-    publish a start        2        55
-    receive a start       32        69
-    acknowledge            3        15
+    publish an event       7        46
+    publish a start        2        46
+    receive a start        3        63
+    acknowledge            2        12
 """
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, cast
@@ -26,8 +27,11 @@ from pamqp.frame import marshal
 from pamqp.header import ContentHeader
 from yarl import URL
 
+from everwatch.common.rabbitmq.deliveries import Delivered, Deliveries
+
 # Frames read before other work gets a turn, so that a flood of deliveries cannot hide a close.
 FRAMES_A_TURN = 120
+_consumers = itertools.count()
 
 
 class _Tap(asyncio.Protocol):
@@ -35,8 +39,12 @@ class _Tap(asyncio.Protocol):
 
     def __init__(self, inner: Any, ended: Callable[[], None]) -> None:
         self._inner, self._ended = inner, ended
-        for name in ("data_received", "pause_writing", "resume_writing"):
+        for name in ("pause_writing", "resume_writing"):
             setattr(self, name, getattr(inner, name))
+        self.read: Callable[[bytes], None] = inner.data_received
+
+    def data_received(self, data: bytes) -> None:
+        self.read(data)
 
     def eof_received(self) -> bool | None:
         self._ended()
@@ -71,6 +79,7 @@ class Driver(TransportFactory):
         self._ended = ended
         self.socket: asyncio.WriteTransport | None = None
         self._amqp: Any = None
+        self._deliveries: Deliveries | None = None
 
     async def create(self, url: URL, **options: Any) -> tuple[Any, Any]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
@@ -103,6 +112,22 @@ class Driver(TransportFactory):
         await self._amqp.write_queue.put(ChannelFrame(frames, False, drained))
         if drained is not None:
             await drained
+
+    async def subscribe(self, channel: AbstractChannel, queue: str, delivered: Delivered) -> str:
+        """Consume bodies alone. The first call must come while the broker is sending nothing."""
+        if self._deliveries is None:
+            tap = cast(Any, self.socket).get_protocol()
+            self._deliveries = Deliveries(tap.read)
+            tap.read = self._deliveries.feed
+        tag = f"everwatch.{next(_consumers)}"
+        self._deliveries.consumers[tag.encode()] = delivered
+        await below(channel).rpc(Basic.Consume(queue=queue, consumer_tag=tag))
+        return tag
+
+    async def cancel(self, channel: AbstractChannel, tag: str) -> None:
+        """The consumer keeps what it holds."""
+        await below(channel).basic_cancel(tag)
+        del cast(Deliveries, self._deliveries).consumers[tag.encode()]
 
     def _closed(self, closing: asyncio.Future[Any]) -> None:
         error = None if closing.cancelled() else closing.exception()

@@ -54,6 +54,28 @@ async def test_our_frames_arrive_whole_and_in_order(connection):
     assert seen[-1].message_id == "m"
 
 
+async def test_our_consumers_get_bodies_beside_the_librarys_own(connection):
+    channel = await connection.channel(vital=True)
+    ours, theirs = [await channel.declare_queue(exclusive=True) for _ in range(2)]
+    bodies, seen = [b"", b"a", bytes(range(256)) * 2000], []
+    tag = await connection.driver.subscribe(channel, ours.name, lambda *each: seen.append(each))
+    frames = [driver.frames(channel, "", q.name, body) for body in bodies for q in (ours, theirs)]
+    await connection.driver.write(b"".join(frames), wait=True)
+
+    assert [message.body for message in await consumed(connection, theirs, 3)] == bodies
+    await eventually(lambda: len(seen) == 3)
+    assert seen == [(n, False, body) for n, body in enumerate(bodies, 1)]
+
+    await connection.driver.cancel(channel, tag)
+    await driver.below(channel).basic_reject(2)
+    await connection.driver.subscribe(channel, ours.name, lambda *each: seen.append(each))
+    assert await eventually(lambda: seen[3:]) == [(4, True, b"a")]
+    with suppress(Unavailable):
+        async with connection.guard():
+            await ours.delete(if_unused=False, if_empty=False)
+    assert "a queue was deleted" in await eventually(lambda: connection.lost)
+
+
 async def test_a_message_with_an_unheard_of_delivery_mode_is_not_dropped(connection):
     channel = await connection.channel()
     queue = await channel.declare_queue(exclusive=True)

@@ -6,13 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn, cast
 
-from aiormq.abc import DeliveredMessage
 from msgspec import Struct
 from pamqp.commands import Basic
 from pamqp.frame import marshal
 
 from everwatch.common.model import messages
-from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, persist
@@ -28,7 +26,7 @@ class Lane:
     """A channel, and how many messages are held on it."""
 
     def __init__(self, channel: Channel, settled: Batcher[tuple[int, int, bytes]]) -> None:
-        self.channel, self.settled = driver.below(channel), settled
+        self.channel, self.number, self.settled = channel, cast(int, channel.number), settled
         self.held = 0
 
 
@@ -47,6 +45,9 @@ class Lanes:
             self._lanes.append(Lane(channel, self.settled))
         return min(self._lanes, key=lambda lane: lane.held)
 
+    async def cancel(self, consumer: "Consumer") -> None:
+        await self.connection.driver.cancel(consumer.lane.channel, consumer.tag)
+
     async def _write(self, frames: list[tuple[int, int, bytes]]) -> None:
         await self.connection.driver.write(b"".join([frame for *_, frame in sorted(frames)]))
 
@@ -58,10 +59,6 @@ class Consumer:
         self.lane, self.prefetch = lane, prefetch
         self.tag = ""
         self.held = 0
-
-    async def cancel(self) -> None:
-        """It keeps what it holds."""
-        await self.lane.channel.basic_cancel(self.tag)
 
 
 class Delivery(Struct):
@@ -121,7 +118,7 @@ class StartQueue:
         consumer = delivery.consumer
         consumer.held -= 1
         consumer.lane.held -= 1
-        number = consumer.lane.channel.number
+        number = consumer.lane.number
         consumer.lane.settled.add((number, delivery.tag, marshal(frame, number)))
         self.changed.ring()
 
@@ -136,12 +133,14 @@ class StartQueue:
         queues = names.home(self._service), names.start(self._pool)
         await self._queues.declare(connection, self._pool, self._service)
         lanes = Lanes(connection)
-        writing = asyncio.create_task(lanes.settled.run())
+        self._malformed = Batcher(self._set_aside)
+        chores = [asyncio.create_task(each.run()) for each in (lanes.settled, self._malformed)]
         try:
             self.connected = True
             await self._follow_room(lanes, *queues)
         finally:
-            writing.cancel()
+            for chore in chores:
+                chore.cancel()
 
     async def _follow_room(self, lanes: Lanes, home_queue: str, queue: str) -> NoReturn:
         """A live consumer's prefetch cannot change, so a new one replaces it when it must."""
@@ -152,14 +151,14 @@ class StartQueue:
             credit = None if shared is None else shared.prefetch - shared.held
             if home.held >= MAX_PREFETCH:
                 full, home = home, await self._subscribe(lanes, home_queue, 0)
-                await full.cancel()
+                await lanes.cancel(full)
             elif not must_resubscribe(credit, room or 0, wanted=room is not None):
                 if self.subscribed != (room is not None):
                     self.subscribed = room is not None
                     self._toggled()
                 await self.changed.wait()
             elif shared is not None:
-                await shared.cancel()
+                await lanes.cancel(shared)
                 shared = None
             else:
                 shared = await self._subscribe(lanes, queue, min(cast(int, room), MAX_PREFETCH))
@@ -168,23 +167,26 @@ class StartQueue:
         lane = await lanes.emptiest()
         consumer = Consumer(lane, prefetch)
 
-        async def delivered(message: DeliveredMessage) -> None:
+        def delivered(tag: int, returned: bool, body: bytes) -> None:
             if lanes.connection.lost:
                 return
-            frame = cast(Basic.Deliver, message.delivery)
-            delivery = Delivery(consumer, cast(int, frame.delivery_tag))
+            delivery = Delivery(consumer, tag)
             consumer.held += 1
             lane.held += 1
             try:
-                start = messages.decode_start(message.body)
+                start = messages.decode_start(body)
             except messages.MALFORMED as error:
-                aside = partial(self._publisher.quarantine, queue, message.body, error)
-                await persist("setting a message aside", aside)
-                self.ack(delivery)
+                self._malformed.add((queue, body, error, delivery))
             else:
-                self._arrived(start, delivery, bool(frame.redelivered))
+                self._arrived(start, delivery, returned)
                 self.changed.ring()
 
-        await lane.channel.basic_qos(prefetch_count=prefetch)
-        consumer.tag = cast(str, (await lane.channel.basic_consume(queue, delivered)).consumer_tag)
+        await lane.channel.set_qos(prefetch_count=prefetch)
+        consumer.tag = await lanes.connection.driver.subscribe(lane.channel, queue, delivered)
         return consumer
+
+    async def _set_aside(self, batch: list[tuple[str, bytes, Exception, Delivery]]) -> None:
+        for queue, body, error, delivery in batch:
+            aside = partial(self._publisher.quarantine, queue, body, error)
+            await persist("setting a message aside", aside)
+            self.ack(delivery)
