@@ -1,6 +1,7 @@
 """Committed events: stored with their transaction, then relayed to the events exchange."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,14 @@ from everwatch.common.postgres.database import (
     LOCK_ANNOUNCE,
     LOCK_OUTBOX,
     LOCKS,
+    PATIENCE,
     Connection,
     Database,
     columns,
     statements,
 )
 from everwatch.common.rabbitmq.publisher import Publisher
+from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import Bell, repeat
 
 SQL = statements(__file__)
@@ -26,6 +29,8 @@ SQL = statements(__file__)
 BATCH, BATCH_BYTES = 1000, 8 * 2**20
 # Events of one busy moment share a relay's transaction; inboxes already have them.
 GATHER = 0.002
+# After it has met a locked row, a relay looks out for those for so long.
+WARY_FOR = 5.0
 
 
 async def add(
@@ -55,7 +60,7 @@ class Relay:
     def __init__(self, database: Database, publisher: Publisher) -> None:
         self._database, self._publisher = database, publisher
         self.outbox, self._history = Bell(), Bell()
-        self._history_age = 0.0
+        self._history_age = self._wary_until = 0.0
 
     def announce(self, older_than: float) -> None:
         self._history_age = older_than
@@ -68,7 +73,11 @@ class Relay:
 
     async def _events(self) -> None:
         await asyncio.sleep(GATHER)
-        sent = await self._send(LOCK_OUTBOX, "take", BATCH, BATCH_BYTES)
+        wary = time.monotonic() < self._wary_until
+        try:
+            sent = await self._send(LOCK_OUTBOX, "take", BATCH, BATCH_BYTES, wary)
+        except RowLocked:
+            self._wary_until, sent = time.monotonic() + WARY_FOR, None
         if sent is None:
             # The other relay may have read the outbox before our commit.
             await asyncio.sleep(10 * GATHER)
@@ -83,7 +92,7 @@ class Relay:
         """How many events went out, or None if it is another process's turn."""
         if not self._publisher.healthy:
             return 0
-        async with self._database.transaction() as connection:
+        async with self._database.transaction(patience=PATIENCE) as connection:
             if not await connection.fetchval(SQL["turn"], LOCKS, lock):
                 return None
             events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]

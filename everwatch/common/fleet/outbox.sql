@@ -22,9 +22,16 @@ SELECT pg_try_advisory_xact_lock($1, $2), set_config('synchronous_commit', 'off'
 
 -- name: take
 -- Deletes the oldest events, up to a count and a size. It commits after the broker has them.
-WITH oldest AS (
+-- With $3 it looks for rows that someone else holds, and leaves all the events of their sources.
+WITH held AS (
+    SELECT DISTINCT source FROM everwatch.outbox o WHERE $3 AND xmax <> '0'
+      AND NOT EXISTS (SELECT FROM everwatch.outbox WHERE id = o.id FOR UPDATE SKIP LOCKED)
+), oldest AS (
     SELECT id, sum(length(body)) OVER (ORDER BY id) - length(body) AS ahead
-    FROM (SELECT id, body FROM everwatch.outbox ORDER BY id LIMIT $1) head
+    FROM (
+        SELECT id, body FROM everwatch.outbox WHERE source <> ALL (ARRAY(TABLE held))
+        ORDER BY id LIMIT $1
+    ) head
 ), taken AS (
     DELETE FROM everwatch.outbox WHERE id = ANY (ARRAY(SELECT id FROM oldest WHERE ahead < $2))
     RETURNING *

@@ -28,17 +28,17 @@ class Backlogs:
             return
         began = time.monotonic()
         async with self._database.connection(LONG) as connection:
-            await connection.execute(
-                SQL["measure"], settings.inbox_max_events, int(settings.inbox_max_size)
-            )
-            await _count_misses(connection)
+            locked = await connection.fetchval(SQL["locked"])
+            limits = settings.inbox_max_events, int(settings.inbox_max_size)
+            await connection.execute(SQL["measure"], *limits, locked)
+            await _count_misses(connection, locked)
             await connection.execute(SQL["free_bodies"])
             rest = max(settings.tick, REST * (time.monotonic() - began))
             await connection.execute(SQL["rest"], rest)
 
 
-async def _count_misses(connection: Connection) -> None:
-    for name, missed in (await connection.fetch(SQL["count_misses"]))[:MOST_NAMED]:
+async def _count_misses(connection: Connection, locked: list[int]) -> None:
+    for name, missed in (await connection.fetch(SQL["count_misses"], locked))[:MOST_NAMED]:
         logging.getLogger("everwatch").warning(
             "the inbox of %s is full and takes no events; it has missed %d", name, missed
         )

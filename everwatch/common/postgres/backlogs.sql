@@ -6,6 +6,13 @@ WHERE id = 1 AND measure_at < now() RETURNING 1
 -- name: rest
 UPDATE everwatch.fleet SET measure_at = now() + make_interval(secs => $1) WHERE id = 1
 
+-- name: locked
+-- These are left as they were measured last.
+SELECT ARRAY(
+    SELECT observer FROM everwatch.backlogs
+    EXCEPT SELECT * FROM (SELECT observer FROM everwatch.backlogs FOR UPDATE SKIP LOCKED) free
+)
+
 -- name: measure
 -- Inboxes under a hundredth of the limit count as empty, which spares most of them a row.
 -- Grouping by state first leads Postgres to the index that leaves out consumed events.
@@ -20,15 +27,17 @@ WITH parts AS MATERIALIZED (
     WHERE fill >= 0.01 AND (SELECT grave FROM everwatch.observers WHERE id = observer) = 0
 ), emptied AS (
     UPDATE everwatch.backlogs SET fill = 0
-    WHERE fill > 0 AND observer NOT IN (SELECT observer FROM filling)
+    WHERE fill > 0 AND observer <> ALL($3::bigint[]) AND observer NOT IN (SELECT observer FROM filling)
 )
-INSERT INTO everwatch.backlogs AS b (observer, fill) SELECT * FROM filling
+INSERT INTO everwatch.backlogs AS b (observer, fill) SELECT * FROM filling WHERE observer <> ALL($3)
 ON CONFLICT (observer) DO UPDATE SET fill = excluded.fill WHERE b.fill <> excluded.fill
 
 -- name: count_misses
 -- Returns those to warn of: each at its first miss, and then once a minute.
 WITH taken AS (
-    DELETE FROM everwatch.misses RETURNING *
+    DELETE FROM everwatch.misses WHERE id = ANY (ARRAY(
+        SELECT id FROM everwatch.misses WHERE observer <> ALL($1::bigint[]) FOR UPDATE SKIP LOCKED
+    )) RETURNING *
 ), sums AS (
     SELECT observer, sum(count) AS count FROM taken GROUP BY 1
 ), total AS (
@@ -45,5 +54,8 @@ SELECT o.name, c.missed FROM counted c JOIN everwatch.observers o ON o.id = c.ob
 WHERE c.warned_at = now() ORDER BY c.missed DESC
 
 -- name: free_bodies
-DELETE FROM everwatch.bodies b
-WHERE NOT EXISTS (SELECT FROM everwatch.inbox WHERE shared = b.id AND state <> 'done')
+DELETE FROM everwatch.bodies WHERE id = ANY (ARRAY(
+    SELECT id FROM everwatch.bodies b
+    WHERE NOT EXISTS (SELECT FROM everwatch.inbox WHERE shared = b.id AND state <> 'done')
+    FOR UPDATE SKIP LOCKED
+))

@@ -13,7 +13,7 @@ import asyncpg
 
 from everwatch.common.postgres.dialling import FAILURES, Dialler, unavailable
 from everwatch.common.settings import Settings
-from everwatch.common.util.errors import Unavailable
+from everwatch.common.util.errors import RowLocked, Unavailable
 from everwatch.common.util.loops import cancellable
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ LOCK_SCHEMA, LOCK_ORDERS, LOCK_OUTBOX, LOCK_ANNOUNCE, LOCK_ARRANGING = range(5)
 
 # For most calls, and for those whose work grows with the fleet.
 DEADLINE, LONG = 30.0, 300.0
+# How long work that others queue behind waits for a lock. Our own are held for less.
+PATIENCE = 0.1
 
 # Our idle sessions are in use: they wait in a pool, or hold a lease. One whose client has gone
 # must end even while it waits for a lock.
@@ -142,15 +144,23 @@ class Database:
 
     @asynccontextmanager
     async def transaction(
-        self, deadline: float = DEADLINE, *, lock: int | None = None
+        self, deadline: float = DEADLINE, *, lock: int | None = None, patience: float = 0.0
     ) -> AsyncIterator[Connection]:
-        """A transaction, optionally under one of the advisory locks."""
+        """A transaction, optionally under one of the advisory locks.
+
+        With `patience`, it raises `RowLocked` once it has waited so long for any other lock.
+        """
         locking = "" if lock is None else f"; SELECT pg_advisory_xact_lock({LOCKS}, {lock})"
+        if patience:
+            locking += f"; SET LOCAL lock_timeout = {round(patience * 1000)}"
         async with self.connection(deadline) as connection:
             await connection.execute(self._begin + locking)
             try:
                 yield connection
-            except FAILURES:
+            except FAILURES as error:
+                if patience and isinstance(error, asyncpg.LockNotAvailableError):
+                    await connection.execute("ROLLBACK")
+                    raise RowLocked("another database client has locked a row") from None
                 raise
             except Exception:
                 await connection.execute("ROLLBACK")

@@ -48,3 +48,5 @@ WITH gone AS (
 )
 UPDATE everwatch.fleet SET rebind = true
 WHERE id = 1 AND (EXISTS (SELECT FROM gone) OR EXISTS (SELECT FROM added))
+  -- The router holds this row while it binds, which may outlast an order's patience.
+  AND set_config('lock_timeout', '0', true) = '0'

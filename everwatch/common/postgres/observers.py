@@ -58,13 +58,14 @@ async def lock_free(
 
 async def _wait_for(connection: Connection, ids: set[int], patience: float) -> None:
     """Queue for the locks, which polling might never get from an observer that always commits."""
+    before = await connection.fetchval("SHOW lock_timeout")
     await connection.execute(f"SAVEPOINT wait; SET LOCAL lock_timeout = {round(patience * 1000)}")
     try:
         await connection.execute(SQL["wait"], ids)
     except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
         await connection.execute("ROLLBACK TO wait; RELEASE wait")
     else:
-        await connection.execute("RELEASE wait; SET LOCAL lock_timeout TO DEFAULT")
+        await connection.execute(f"RELEASE wait; SET LOCAL lock_timeout = '{before}'")
 
 
 async def lock_ids(connection: Connection, ids: Iterable[int]) -> list[Row]:

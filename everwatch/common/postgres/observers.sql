@@ -39,8 +39,12 @@ UPDATE everwatch.observers o SET seq = u.seq, reason = u.reason
 FROM unnest($1::bigint[], $2::int[], $3::text[]) u(id, seq, reason) WHERE o.id = u.id
 
 -- name: trim
-DELETE FROM everwatch.history h USING unnest($1::bigint[], $2::bigint[]) u(id, n)
-WHERE h.observer = u.id AND h.n <= u.n - $3
+DELETE FROM everwatch.history WHERE ctid = ANY (ARRAY(
+    SELECT old.ctid FROM unnest($1::bigint[], $2::bigint[]) u(id, n), LATERAL (
+        SELECT ctid FROM everwatch.history
+        WHERE observer = u.id AND n <= u.n - $3 FOR UPDATE SKIP LOCKED
+    ) old
+))
 
 -- name: claim
 -- Takes rows by their tickets, or restarts rows that we own at a known epoch. Repeating it

@@ -62,7 +62,7 @@ async def persist(
     call: Callable[[], Awaitable[T]],
     *,
     only: type[Exception] = Exception,
-    unless: type[Exception] | tuple[()] = (),
+    unless: type[Exception] | tuple[type[Exception], ...] = (),
 ) -> T:
     """Repeat an idempotent call until it succeeds.
 

@@ -9,6 +9,7 @@ from everwatch.common.fleet import arranging
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.postgres.database import LOCK_ORDERS, LONG, Database
+from everwatch.common.postgres.observers import ORDER_PATIENCE
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
@@ -45,7 +46,8 @@ class Manager:
     @asynccontextmanager
     async def ordering(self) -> AsyncIterator[EntryChanges]:
         """One transaction in which no other manager gives orders. It does not need the broker."""
-        async with self._turn, self.writes.transaction(LONG, lock=LOCK_ORDERS) as connection:
+        transaction = self.writes.transaction(LONG, lock=LOCK_ORDERS, patience=ORDER_PATIENCE)
+        async with self._turn, transaction as connection:
             changes = EntryChanges(connection, self.catalog)
             yield changes
         self.switchboard.forget_places()

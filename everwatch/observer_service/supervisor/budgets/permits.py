@@ -12,7 +12,7 @@ from itertools import islice
 
 import msgspec
 
-from everwatch.common.postgres.database import Connection, Database, statements
+from everwatch.common.postgres.database import PATIENCE, Connection, Database, statements
 from everwatch.common.util.loops import persist
 from everwatch.common.util.units import parse_rate
 from everwatch.observer_service.ipc import kernel
@@ -77,7 +77,8 @@ class Permits:
     async def _draw(self, budget: str, queue: Queue) -> float:
         """Answer what can be answered now. Returns how long the next in line has to wait."""
         if (held := self._holds.get(budget)) is not None:
-            await self._database.fetch(SQL["hold"], budget, held - kernel.now())
+            async with self._database.transaction(patience=PATIENCE) as connection:
+                await connection.execute(SQL["hold"], budget, held - kernel.now())
             if self._holds[budget] == held:
                 del self._holds[budget]
         while queue and queue[first := next(iter(queue))].id not in first[0].observers:
@@ -85,7 +86,7 @@ class Permits:
         if not queue:
             return 0.0
         valid_for = VALID_FOR + 2 * self._latency
-        async with self._database.transaction() as connection:
+        async with self._database.transaction(patience=PATIENCE) as connection:
             await connection.execute(SQL["lock"], budget)
             asked = kernel.now()
             found = await read_window(connection, budget)

@@ -14,8 +14,9 @@ from everwatch.common.fleet.duties import Duties
 from everwatch.common.model.dispatch import Dispatch
 from everwatch.common.model.events import PARK_AFTER
 from everwatch.common.postgres import deadlines, observers
-from everwatch.common.postgres.database import LONG, Connection, columns, statements
+from everwatch.common.postgres.database import LONG, PATIENCE, Connection, columns, statements
 from everwatch.common.postgres.inboxes import TooWide, in_parts
+from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import Batcher, chunks_by, persist, repeat
 from everwatch.observer_service.ipc.wire import Answer, Commit, Done, Stale, Tried
 from everwatch.observer_service.supervisor.ownership.locked import Locked
@@ -73,7 +74,7 @@ class Commits:
         self.queue: Batcher[Item] = Batcher(self._take, BATCH_BYTES, _weigh)
         self._numbers = itertools.count(1)
         self._tried: dict[int, Queued] = {}
-        # By observer whose row is locked: everything of its that waits, in order.
+        # By observer with a locked row: everything of its that waits, in order.
         self.held: dict[int, list[Queued | After]] = {}
         self._locked = Locked("a commit")
         # By observer: the last entry of its copy that Postgres confirmed. Infinite once it has
@@ -126,6 +127,7 @@ class Commits:
         """What is held is older than all in the queue, so it goes first."""
         items = [item for id in ids for item in self.held.pop(id)]
         for batch in chunks_by(items, _weigh, BATCH_BYTES):
+            await self._hold_blocked([item for item in batch if isinstance(item, Queued)])
             await self._settle(batch)
         self._locked.clear(ids - self.held.keys())
         # So that a crash loop's further counts replace the held one.
@@ -145,16 +147,42 @@ class Commits:
                 self.held[item.id].append(item) if item.id in self.held else item.call()
 
     async def _commit(self, entries: Sequence[Queued], most: int | None) -> None:
-        free = [entry for entry in entries if entry.id not in self.held] if self.held else entries
-        store = partial(self._store, free, most)
-        stored, locked, dispatch = await persist("committing", store, unless=TooWide)
+        while True:
+            store = partial(self._store, self._free(entries), most)
+            try:
+                stored, locked, dispatch = await persist(
+                    "committing", store, unless=(TooWide, RowLocked)
+                )
+                break
+            except RowLocked:
+                await self._hold_blocked(entries)
         self.stored |= {id: n for (id, _), n in stored.items() if n > self.stored.get(id, 0)}
-        if locked:
-            self.held |= {id: [] for id in locked}
-            self._locked.retry(locked, partial(self.queue.add, Retry(locked)))
+        self._hold(locked)
         self._answer(entries, stored)
         self._woken(dispatch.wakes.pop(self._me, set()))
         self._duties.publisher.dispatch(dispatch)
+
+    def _free(self, entries: Sequence[Queued]) -> Sequence[Queued]:
+        return [entry for entry in entries if entry.id not in self.held] if self.held else entries
+
+    def _hold(self, ids: set[int]) -> None:
+        self.held |= {id: [] for id in ids}
+        self._locked.retry(ids, partial(self.queue.add, Retry(ids)))
+
+    async def _hold_blocked(self, entries: Sequence[Queued]) -> None:
+        """The fence skips a locked observer. Locks on its other rows are sought only on need."""
+        keys, events = set[tuple[int, str]](), set[tuple[int, int | None]]()
+        for message in (entry.message for entry in self._free(entries)):
+            if isinstance(message, Commit):
+                keys |= {(message.id, key) for key in message.changes}
+                if message.ack is not None:
+                    events.add((message.id, message.ack))
+            elif message.blames_event:
+                events.add((message.id, message.in_hand))
+        if keys or events:
+            asked = *columns(keys, 2), *columns(events, 2)
+            look = partial(self._duties.database.fetch, SQL["blocked"], *asked)
+            self._hold({id for (id,) in await persist("committing", look)})
 
     def _answer(self, entries: Sequence[Queued], stored: Reached) -> None:
         for entry in entries:
@@ -181,7 +209,7 @@ class Commits:
         last = {(entry.id, entry.epoch): entry.number for entry in entries}
         stateful = {e.id for e in entries if isinstance(e.message, Commit) and e.message.changes}
         asked = columns(sorted((*copy, n, copy[0] in stateful) for copy, n in last.items()), 4)
-        async with self._duties.database.transaction(LONG) as connection:
+        async with self._duties.database.transaction(LONG, patience=PATIENCE) as connection:
             fence = await connection.fetch(observers.SQL["fence"], self._me, *asked)
             before = {(id, epoch): number for id, epoch, number in fence}
             undone = {copy for copy, n in before.items() if n < self.stored.get(copy[0], 0)}

@@ -4,6 +4,26 @@
 SELECT id, epoch, commit_seq, owner IS NOT NULL FROM everwatch.observers
 WHERE id = ANY($2::bigint[]) AND last_owner = $1
 
+-- name: blocked
+-- The observers of whom someone else holds a row that they would write: by its key in the state or
+-- among parked deadlines, or by its place in the inbox, which is the first if none is given.
+WITH keys AS (
+    SELECT * FROM unnest($1::bigint[], $2::text[]) u(observer, key)
+), events AS (
+    SELECT seq FROM keys k JOIN everwatch.inbox i ON i.observer = k.observer AND event_id = key
+    UNION ALL
+    SELECT coalesce(seq, (
+        SELECT min(seq) FROM everwatch.inbox WHERE observer = id AND state = 'pending'
+    )) FROM unnest($3::bigint[], $4::bigint[]) u(id, seq)
+)
+SELECT observer FROM keys k
+WHERE (SELECT true FROM everwatch.state WHERE observer = k.observer AND key = k.key) AND NOT EXISTS (
+    SELECT FROM everwatch.state WHERE observer = k.observer AND key = k.key FOR UPDATE SKIP LOCKED
+)
+UNION
+SELECT observer FROM everwatch.inbox i WHERE seq = ANY (ARRAY(TABLE events))
+  AND NOT EXISTS (SELECT FROM everwatch.inbox WHERE seq = i.seq FOR UPDATE SKIP LOCKED)
+
 -- name: write
 WITH kept AS (
     INSERT INTO everwatch.state (observer, key, value)
