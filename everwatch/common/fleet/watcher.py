@@ -108,7 +108,7 @@ class Watcher:
             try:
                 own = OwnConnection(await self._databases[0].connect(), LOOK_TIMEOUT)
             except Unavailable as error:
-                self._mark(str(error))
+                self._mark(error)
                 outage.failed(error)
             else:
                 self._mark(None)
@@ -120,7 +120,7 @@ class Watcher:
                     own.connection.terminate()
             await asyncio.sleep(next(waits))
 
-    def _mark(self, down: str | None) -> None:
+    def _mark(self, down: Unavailable | None) -> None:
         for database in self._databases:
             database.mark(down)
 

@@ -86,7 +86,7 @@ class Database:
         self._session = f"{_SESSION}SET tcp_user_timeout = {idle}; "
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
         self._deadlines: set[asyncio.Timeout] = set()
-        self.down: str | None = None
+        self.down: Unavailable | None = None
         self.failures = 0
         self.pooled = self.reached = False
 
@@ -109,8 +109,8 @@ class Database:
 
     async def _prepare(self, connection: Connection, tuned: bool) -> None:
         # A pooler invents the process id that it gives to its clients.
-        pid = await connection.execute(f"SELECT WHERE pg_backend_pid() = {_pid(connection)}")
-        self.pooled |= pid == "SELECT 0"
+        same = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid():d}"
+        self.pooled |= await connection.execute(same) == "SELECT 0"
         if tuned and not self.pooled:
             await connection.execute(self._session + ("" if self._scans else _INDEX_PLANS))
 
@@ -118,7 +118,7 @@ class Database:
     async def connection(self, deadline: float = DEADLINE) -> AsyncIterator[Connection]:
         """A connection from the pool. Raises `Unavailable` for whatever a retry could cure."""
         if self.down:
-            raise Unavailable(self.down)
+            raise Unavailable(str(self.down), self.down.state)
         pool = self._pool or await self._make_pool()
         try:
             async with _within(deadline) as timeout:
@@ -171,7 +171,7 @@ class Database:
         async with self.connection() as connection:
             return await connection.fetch(statement, *arguments)
 
-    def mark(self, down: str | None) -> None:
+    def mark(self, down: Unavailable | None) -> None:
         """While Postgres is known to be away, calls fail at once rather than at their deadline."""
         self.down = down
         for timeout in self._deadlines if down else ():
@@ -200,10 +200,6 @@ async def _within(deadline: float) -> AsyncIterator[asyncio.Timeout]:
     async with asyncio.timeout(deadline) as timeout:
         with cancellable():
             yield timeout
-
-
-def _pid(connection: Connection) -> int:
-    return int(connection.get_server_pid())
 
 
 class OwnConnection:

@@ -17,26 +17,26 @@ FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inte
 # The role or its password, the database, and a setting in `options`.
 _REFUSED = ("28", "3D", "42", "22", "55P02")
 READ_ONLY, OUT_OF_SPACE = "Postgres is read-only", "Postgres is out of disk space"
-UNUSABLE = "cannot use Postgres"
+UNUSABLE, UNREACHABLE = "cannot use Postgres", "Postgres is unreachable"
 _STATES = {"25006": READ_ONLY, "53100": OUT_OF_SPACE}
 
 
 def unavailable(error: BaseException) -> Unavailable:
-    state = _STATES.get(getattr(error, "sqlstate", ""), "Postgres is unreachable")
-    return Unavailable(mask(f"{state} ({str(error) or 'no answer in time'})"))
+    state = _STATES.get(getattr(error, "sqlstate", ""), UNREACHABLE)
+    return Unavailable(mask(f"{state} ({str(error) or 'no answer in time'})"), state)
 
 
 def _explain(error: Exception) -> Unavailable:
     """Why a connection could not be opened."""
     if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
-        return Unavailable(f"{READ_ONLY} (no host that answers takes writes)")
+        return Unavailable(f"{READ_ONLY} (no host that answers takes writes)", READ_ONLY)
     if isinstance(error, ssl.SSLCertVerificationError):
         problem = f"its certificate is refused: {error}"
     elif _is_refusal(error):
         problem = str(error)
     else:
         return unavailable(error)
-    return Misconfigured(mask(f"{UNUSABLE} ({problem}); check EVERWATCH_DATABASE_URL"))
+    return Misconfigured(mask(f"{UNUSABLE} ({problem}); check EVERWATCH_DATABASE_URL"), UNUSABLE)
 
 
 def _is_refusal(error: Exception) -> bool:

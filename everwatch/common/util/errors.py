@@ -11,6 +11,11 @@ class EverwatchError(Exception):
 class Unavailable(EverwatchError):
     """A server did not answer. The call may or may not have taken effect; repeat it."""
 
+    def __init__(self, message: str, state: str = "") -> None:
+        """`state` says what is wrong in our words alone, where that is known."""
+        super().__init__(message)
+        self.state = state
+
 
 class Misconfigured(Unavailable):
     """Our settings do not suit a server. That is fatal, unless they have worked before."""

@@ -6,7 +6,7 @@ import math
 import asyncpg
 
 from everwatch.common.postgres.database import Database
-from everwatch.common.postgres.dialling import OUT_OF_SPACE, READ_ONLY, UNUSABLE
+from everwatch.common.postgres.dialling import READ_ONLY, UNREACHABLE
 from everwatch.common.util.errors import Unavailable
 
 DEADLINE = 3.0
@@ -27,13 +27,10 @@ class Health:
         try:
             async with asyncio.timeout(DEADLINE), self._turn:
                 return await self._look()
-        except (Unavailable, TimeoutError) as error:
-            states = (
-                state
-                for state in (READ_ONLY, OUT_OF_SPACE, UNUSABLE)
-                if str(error).startswith(state)
-            )
-            return next(states, "Postgres is unreachable")
+        except Unavailable as error:
+            return error.state or UNREACHABLE
+        except TimeoutError:
+            return UNREACHABLE
 
     async def _look(self) -> str | None:
         now = asyncio.get_running_loop().time()

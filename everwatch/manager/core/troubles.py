@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal, NoReturn
 
 from everwatch.common.api import Incident, Trouble
+from everwatch.common.postgres.dialling import UNREACHABLE
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.loops import repeat
 
@@ -25,7 +26,7 @@ _WITHOUT_POSTGRES = ["orders and reads", "starts, moves and failovers", "commits
 
 
 def of_postgres(problem: str) -> Trouble:
-    state: Literal["away", "refusing"] = "away" if "unreachable" in problem else "refusing"
+    state: Literal["away", "refusing"] = "away" if problem == UNREACHABLE else "refusing"
     return Trouble(server="postgres", state=state, detail=problem, on_hold=_WITHOUT_POSTGRES)
 
 
