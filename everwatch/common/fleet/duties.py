@@ -1,6 +1,7 @@
 """The connections and shared duties that every manager and service has."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from everwatch.common.fleet.inbox_router import InboxRouter
 from everwatch.common.fleet.installation import Installation
@@ -8,7 +9,7 @@ from everwatch.common.fleet.outbox import Relay
 from everwatch.common.fleet.start_queues import StartQueues
 from everwatch.common.fleet.upkeep import Upkeep
 from everwatch.common.fleet.watcher import Looked, Watcher
-from everwatch.common.postgres.backlogs import Backlogs
+from everwatch.common.postgres import backlogs
 from everwatch.common.postgres.database import Database, columns, statements
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.loops import repeat, together
@@ -33,7 +34,7 @@ class Duties:
         self.router = InboxRouter(installation, self.publisher)
         self.watcher = Watcher(installation, databases, self.publisher, me, looked)
         self.start_queues = StartQueues(installation, self.watcher.proofs)
-        self._backlogs, self._tick = Backlogs(settings, database), settings.tick
+        self._measure, self._tick = partial(backlogs.measure, settings, database), settings.tick
         self._upkeep = Upkeep(
             installation, self.publisher, self.relay, self.router, self.watcher, self.start_queues
         )
@@ -41,7 +42,7 @@ class Duties:
     async def run(self) -> None:
         parts = self.publisher, self.relay, self.router.link, self.watcher, self._upkeep
         count = repeat("counting refusals", self._store_refusals, self._tick)
-        measure = repeat("measuring inboxes", self._backlogs.measure, self._tick)
+        measure = repeat("measuring inboxes", self._measure, self._tick)
         await together(*(part.run() for part in parts), count, measure)
 
     async def _store_refusals(self) -> None:
