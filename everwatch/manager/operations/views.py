@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from everwatch.common.model import lifecycle
+from everwatch.common.model.spec import Options
 from everwatch.common.util.masking import mask_json
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations.families import Families, Part
@@ -22,26 +23,15 @@ _SHOWN = [str(column.name) for column in listing.SHOWN]
 _NULL = Raw(b"null")
 
 
-class _Spec(Struct, gc=False):
-    params: Raw
-    secrets: Raw = _NULL
-    retry: Raw = _NULL
-    stall_after: Raw = _NULL
-    budget: Raw = _NULL
-    isolation: Raw = _NULL
-    subscribes: Raw = _NULL
-    standby: Raw = _NULL
-    batch: Raw = _NULL
-    active: Raw = _NULL
+_SPEC = ["params", "secrets", *Options.model_fields]
+_Spec = msgspec.defstruct("Spec", [(name, Raw, _NULL) for name in _SPEC], gc=False)
 
 
 _OF_FAMILIES = [
     ("services", Any, ()),
     *((n, Any, None) for n in ("group", "item_count", "observers")),
 ]
-_View: Any = msgspec.defstruct(
-    "View", [*_SHOWN, "labels", *_Spec.__struct_fields__, *_OF_FAMILIES], gc=False
-)
+_View: Any = msgspec.defstruct("View", [*_SHOWN, "labels", *_SPEC, *_OF_FAMILIES], gc=False)
 _decode_spec = msgspec.json.Decoder(_Spec).decode
 _astuple = msgspec.structs.astuple
 
