@@ -23,7 +23,7 @@ from everwatch.common.util.masking import storable
 from everwatch.common.util.units import format_duration
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.planning.drafts import Draft, dump
-from everwatch.manager.planning.plan import PlanStep, Stored
+from everwatch.manager.planning.plan import Action, PlanStep, Stored
 from everwatch.manager.store import budgets, lookup, rollouts
 from everwatch.manager.store.changes import Changes
 from everwatch.manager.store.rollouts import Terms, mark
@@ -166,7 +166,7 @@ class _Move:
             if record["action"] != "prune":
                 if now is not None and _untouched(record, now):
                     entry = _draft(record["before"]) if record["before"] else now
-                    undo = "prune" if record["action"] == "create" else record["action"]
+                    undo: Action = "prune" if record["action"] == "create" else record["action"]
                     steps[record["n"]] = PlanStep(undo, entry, now)
             elif name not in holders or holders[name][0] == record["observer"]:
                 steps[record["n"]] = PlanStep(
