@@ -23,11 +23,14 @@ class Message(Struct, array_like=True, tag=True, gc=False):
     pass
 
 
-class Begin(Message):
-    """Run this copy. `spec` is JSON; `wait` is what is left of its back-off."""
-
+class OfCopy(Message):
     id: int
     epoch: int
+
+
+class Begin(OfCopy):
+    """Run this copy. `spec` is JSON; `wait` is what is left of its back-off."""
+
     name: str
     kind: str
     spec: bytes
@@ -157,22 +160,18 @@ class Forked(Message):
     pid: int
 
 
-class Told(Message):
+class Told(OfCopy):
     """A change of status within the epoch."""
 
-    id: int
-    epoch: int
     event: str
     status: Live
     reason: str
     failing: bool = False
 
 
-class Tried(Message):
+class Tried(OfCopy):
     """The count of failures in a row has changed. `wait` is the back-off, if there is one."""
 
-    id: int
-    epoch: int
     attempt: int
     wait: float | None = None
     error: str | None = None
@@ -187,22 +186,18 @@ class Tried(Message):
         return self.crashed or self.in_hand is not None
 
 
-class Ended(Message):
+class Ended(OfCopy):
     """The copy is really gone, with all that it started."""
 
-    id: int
-    epoch: int
     outcome: Outcome = "cancelled"
     reason: str = ""
     # It has failed because this code does not take its spec, or the value of a secret in that.
     misfit: Misfit | None = None
 
 
-class Stuck(Message):
+class Stuck(OfCopy):
     """An attempt has not ended within the grace. `outcome` holds once its runner is gone."""
 
-    id: int
-    epoch: int
     stack: str
     what: str
     outcome: Outcome = "cancelled"
@@ -218,9 +213,12 @@ class Call(Message):
     call: int
 
 
-class Commit(Call):
+class CopyCall(Call):
     id: int
     epoch: int
+
+
+class Commit(CopyCall):
     changes: dict[str, bytes | None]
     events: list[Envelope]
     ack: int | None
@@ -234,16 +232,11 @@ class Emit(Call):
     notes: list[tuple[int, bytes]] = field(default_factory=list)
 
 
-class Listen(Call):
+class Listen(CopyCall):
     """Answered once the notes of the copy's partner will reach it."""
 
-    id: int
-    epoch: int
 
-
-class Acquire(Call):
-    id: int
-    epoch: int
+class Acquire(CopyCall):
     budget: str
     cost: int
 
@@ -255,14 +248,12 @@ class Withdraw(Message):
     budget: str
 
 
-class Fetch(Call):
+class Fetch(CopyCall):
     """Answered once the inbox has events, and after every commit sent before it.
 
     With `after`, it asks for the events behind that row, and is answered even if there are none.
     """
 
-    id: int
-    epoch: int
     after: int = 0
 
 
