@@ -33,6 +33,14 @@ def exit_notice(pid: int) -> int:
     return descriptor
 
 
+def disown(*descriptors: int) -> None:
+    """Let go of what a fork has inherited. The numbers stay taken, as objects still use them."""
+    null = os.open(os.devnull, os.O_RDONLY)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor, inheritable=False)
+    os.close(null)
+
+
 class Lifeline:
     """Two sockets. Once tied, when either end closes, the kernel kills a whole process group.
 

@@ -26,7 +26,7 @@ from everwatch.observer_service.api.calls.items import Items
 from everwatch.observer_service.api.calls.supervisor_client import SupervisorClient
 from everwatch.observer_service.api.kinds import Kind
 from everwatch.observer_service.ipc import wire
-from everwatch.observer_service.ipc.kernel import ENDS
+from everwatch.observer_service.ipc.kernel import ENDS, disown
 from everwatch.observer_service.ipc.pipe import Pipe
 from everwatch.observer_service.runner import forking, judging, log_capture, watchdog
 from everwatch.observer_service.runner.loading import load_kinds
@@ -120,13 +120,6 @@ async def _serve(
     await runner.supervisor.close()
 
 
-def _disown(descriptors: list[int]) -> None:
-    """A forked child must not keep our ends open, or our death would go unnoticed."""
-    with Path(os.devnull).open() as null:
-        for descriptor in descriptors:
-            os.dup2(null.fileno(), descriptor, inheritable=False)
-
-
 def _import(config: dict[str, Any]) -> tuple[log_capture.Recent, dict[str, Kind], str | None]:
     signals.reserve()
     family.found(config["family"])
@@ -151,7 +144,8 @@ def _attach(config: dict[str, Any], descriptors: list[int]) -> None:
 def main() -> None:
     config = json.loads(sys.argv.pop())
     descriptors = [config["lifeline"]]
-    os.register_at_fork(after_in_child=lambda: _disown(descriptors))
+    # A forked child must not keep our ends open, or our death would go unnoticed.
+    os.register_at_fork(after_in_child=lambda: disown(*descriptors))
     if "control" in config:
         for end in ("control", "lifeline"):
             os.set_inheritable(config[end], False)

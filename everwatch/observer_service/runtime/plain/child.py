@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from everwatch.common.util import logs, masking
 from everwatch.observer_service.api.context import Context
 from everwatch.observer_service.api.errors import Fatal
+from everwatch.observer_service.ipc.kernel import disown
 from everwatch.observer_service.runtime import signals
 from everwatch.observer_service.runtime.plain.context import PlainContext
 from everwatch.observer_service.runtime.plain.frames import Verb
@@ -74,7 +75,7 @@ def _settle_in(real: Context, connection: socket.socket) -> Line:
     signal.set_wakeup_fd(-1)
     _drop_servers()
     # A fork of the function's own must not hide this process's death.
-    os.register_at_fork(after_in_child=lambda: _disown(connection.fileno()))
+    os.register_at_fork(after_in_child=lambda: disown(connection.fileno()))
     line = Line(connection)
     signals.on_ending(line.cancel)
     # Ctrl-C reaches the parent too, which decides.
@@ -99,12 +100,4 @@ def _drop_servers() -> None:
                         listening.add(addresses[descriptor])
             finally:
                 found.detach()
-    for descriptor, port in addresses.items():
-        if port in listening:
-            _disown(descriptor)
-
-
-def _disown(descriptor: int) -> None:
-    null = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(null, descriptor, inheritable=False)
-    os.close(null)
+    disown(*(descriptor for descriptor, port in addresses.items() if port in listening))

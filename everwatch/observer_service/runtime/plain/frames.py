@@ -56,13 +56,17 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Event) and hasattr(value, "_body"):
             # Its exact digits are in no field.
             fields = (value.id, value.topic, value.data, value.source, value.time)
-            return Event, fields, (None, {"_body": value._body}), None, None, _set
+            return _reduced(Event, fields, {"_body": value._body})
         # Such as an HTML parser's text, which would bring its whole document along.
         if isinstance(value, str) and not isinstance(value, Enum):
             return str, (str.__str__(value),)
         if isinstance(value, Iterator | MappingView):
             return list, (list(value),)  # type: ignore[arg-type]
         return NotImplemented
+
+
+def _reduced(make: Any, arguments: Any, attributes: Any, held: Any = None) -> tuple[Any, ...]:
+    return make, arguments, (held, attributes), None, None, _set
 
 
 def _reduce_error(error: BaseException) -> tuple[Any, ...]:
@@ -80,21 +84,13 @@ def _reduce_error(error: BaseException) -> tuple[Any, ...]:
     }
     kind, text = type(error), _text(error)
     if isinstance(error, BaseExceptionGroup):
-        return (
-            BaseExceptionGroup,
-            (error.message, error.exceptions),
-            (None, links),
-            None,
-            None,
-            _set,
-        )
+        return _reduced(BaseExceptionGroup, (error.message, error.exceptions), links)
     twin = _twin(error)
     if type(twin) is kind and _text(twin) == text:
-        return pickle.loads, (pickle.dumps(error),), (None, links), None, None, _set
+        return _reduced(pickle.loads, (pickle.dumps(error),), links)
     base = next(each for each in kind.__mro__ if issubclass(each, BaseException) and _twin(each))
     held = {name: value for name, value in vars(error).items() if _twin([value])}
-    looks = (base, kind.__module__, kind.__qualname__, text)
-    return _likeness, looks, (held, links), None, None, _set
+    return _reduced(_likeness, (base, kind.__module__, kind.__qualname__, text), links, held)
 
 
 def _text(error: BaseException) -> str:
