@@ -6,7 +6,7 @@ import asyncio
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,6 +20,7 @@ from everwatch.common.model.events import (
     load_value,
 )
 from everwatch.common.model.numbers import Number, dump, number
+from everwatch.common.util.loops import Bell
 from everwatch.common.util.masking import storable
 from everwatch.flows.machine import TIMEOUT, Machine
 from everwatch.flows.records import Flow, Refusal
@@ -53,7 +54,7 @@ class Flows:
         self._prefix = f"{self._strays}/"
         self._failed = f"{FAILED_DEADLINE}{machine.name}/"
         self._schedule = Schedule()
-        self._sooner = asyncio.Event()
+        self._sooner = Bell()
         self._lock = asyncio.Lock()
         self._holder: asyncio.Task[Any] | None = None
         self._storing: asyncio.Task[None] | None = None
@@ -126,7 +127,7 @@ class Flows:
         for id, due in change._due.items():
             self._schedule.set(id, due)
         if self._schedule.earliest() != earliest:
-            self._sooner.set()
+            self._sooner.ring()
         for callback in change._callbacks:
             callback()
 
@@ -135,12 +136,9 @@ class Flows:
             due = self._schedule.earliest()
             wait = None if due is None else due - self._clock()
             if wait is None or wait > 0:
-                self._sooner.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait):
-                        await self._sooner.wait()
-                continue
-            await self._fire(self._schedule.take(self._clock(), BATCH))
+                await self._sooner.wait(wait)
+            else:
+                await self._fire(self._schedule.take(self._clock(), BATCH))
 
     async def _fire(self, ids: list[str]) -> None:
         """Fire deadlines in one commit. If that fails, each goes alone, to find the culprits."""
