@@ -104,7 +104,7 @@ class Connection:
             if task.cancelling() > cancelling:
                 raise asyncio.CancelledError from None
             self.abort(str(error) or "closed")
-            raise Unavailable(self.lost) from None
+            raise Unavailable(str(self.lost)) from None
         finally:
             if late is not None:
                 late.cancel()
