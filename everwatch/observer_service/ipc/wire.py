@@ -44,9 +44,7 @@ class Begin(OfCopy):
     blame: tuple[str, str] | None = None
     state_version: int = 1
     items: list[str] | None = None
-    # With standby: the first row's id, in both copies. They have the same `name` too.
-    pair: int | None = None
-    # Whether this is the second row, and the id of the other.
+    # With standby: whether this is the second row, and the id of the other. Both have one `name`.
     standby: bool = False
     partner: int | None = None
     # Copies with the same one are kept apart.

@@ -14,11 +14,9 @@ SQL = {name: text.replace("{items}", _SQL["items"]) for name, text in _SQL.items
 
 async def fill(connection: Connection, begins: Mapping[int, Begin]) -> None:
     """Read after the claim, so the items are at least as new as those that it marked as heard."""
-    for id, pair, standby, twin, family, items in await connection.fetch(
-        SQL["shares"], list(begins)
-    ):
+    for id, standby, twin, family, items in await connection.fetch(SQL["shares"], list(begins)):
         begin = begins[id]
-        begin.name, begin.pair, begin.family = shown_name(begin.name), pair, family
+        begin.name, begin.family = shown_name(begin.name), family
         begin.standby, begin.partner, begin.items = standby, twin, items
 
 

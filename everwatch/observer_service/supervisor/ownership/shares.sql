@@ -2,8 +2,7 @@
 ARRAY(SELECT item FROM everwatch.items WHERE observer = CASE WHEN o.standby THEN o.twin ELSE o.id END)
 
 -- name: shares
-SELECT id, CASE WHEN standby THEN twin WHEN twin IS NOT NULL THEN id END, standby, twin,
-    coalesce(head, least(id, twin)), CASE WHEN head IS NOT NULL THEN {items} END
+SELECT id, standby, twin, coalesce(head, least(id, twin)), CASE WHEN head IS NOT NULL THEN {items} END
 FROM everwatch.observers o WHERE id = ANY($1::bigint[])
 
 -- name: redealt
