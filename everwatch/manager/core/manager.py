@@ -36,7 +36,7 @@ class Manager:
         self.health = Health(self.writes, settings.term)
         self.switchboard = Switchboard(self.installation, self.writes)
         self.broker = BrokerWatch(self.publisher, settings.tick)
-        self._cover = Cover(self.reads)
+        self._cover = Cover(self.reads, self.writes)
         self.rollouts = Bell()
         self.ready = False
         self.closing = asyncio.Event()
@@ -63,10 +63,16 @@ class Manager:
                 await self.duties.router.bind()
 
     async def services(self, *, all: bool = False) -> list[Service]:
-        found = await fleet.services(self.reads, all=all)
-        await self._cover.complete(found, broker=not self.broker.troubles())
-        return found
+        return await self._services(await fleet.census(self.reads), all=all)
 
-    async def overview(self) -> Overview:
+    async def overview(self) -> tuple[Overview, list[Service]]:
+        """With the services that it sums up."""
+        census = await fleet.census(self.reads)
+        services = await self._services(census, all=False)
         seen = self.broker.troubles(), self.broker.incidents()
-        return await fleet.overview(self.reads, await self.services(), *seen)
+        return await fleet.overview(self.reads, census, services, *seen), services
+
+    async def _services(self, census: list[fleet.Count], *, all: bool) -> list[Service]:
+        found = await fleet.services(self.reads, census, all=all)
+        await self._cover.complete(found, census, broker=not self.broker.troubles())
+        return found

@@ -148,5 +148,6 @@ async def serve(request: Request) -> Response:
     manager: Manager = request.app.state.manager
     async with manager.reads.connection() as connection:
         found = {name: await query.fetch(connection) for name, query in measures.QUERIES.items()}
-    scrape = Scrape(await manager.overview(), await manager.services(), **found)
+    overview, services = await manager.overview()
+    scrape = Scrape(overview, services, **found)
     return Response(generate_latest(scrape), media_type="text/plain; version=0.0.4")

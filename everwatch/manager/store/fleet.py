@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     all_,
     any_,
+    bindparam,
+    case,
     cast,
     column,
     func,
     literal_column,
     select,
     table,
-    union_all,
 )
 
 from everwatch.common.api import Activity, Incident, Kind, Overview, PoolSummary, Service, Trouble
@@ -59,23 +61,25 @@ def in_doubt(owner: Any) -> Condition:
     return owner.is_not(None) & (owner != all_(func.array(_vouched)))  # type: ignore[no-any-return]
 
 
-def _of_any_row(condition: Callable[[Any], Condition]) -> Condition:
+def of_any_row(condition: Callable[[Any], Condition]) -> Condition:
     """It holds of this row, of its twin, or of a row of this group."""
     rows = t.observers.alias().c
-    ids = (select(to).where(condition(rows), to.is_not(None)) for to in (rows.head, rows.twin))
-    # In this form `observers_failing` serves it, whether few match or all.
-    several = o.per_observer.is_not(None) | o.twin.is_not(None)
-    return condition(o) | (several & o.id.in_(union_all(*ids)))
+    others = select(rows.id).where(condition(rows), rows.grave < 1)
+    # In this form `observers_failing` serves it, and Postgres may look up each or read all once.
+    in_group = others.where(rows.head == o.id, rows.head.is_not(None)).exists()
+    in_twin = others.where(rows.id == o.twin, rows.twin.is_not(None)).exists()
+    return condition(o) | (o.per_observer.is_not(None) & in_group) | (o.twin.is_not(None) & in_twin)
 
 
-FAILING = _of_any_row(lambda row: row.failing)
+FAILING = of_any_row(lambda row: row.failing)
 _doubted = select(s.id).where(IS_LIVE, ~(_leased | _proved))
-IN_DOUBT = _doubted.exists() & _of_any_row(lambda row: in_doubt(row.owner))
+IN_DOUBT = _doubted.exists() & of_any_row(lambda row: in_doubt(row.owner))
 _entries = select(o.pool, count).where(o.head.is_(None), ~o.standby, o.grave < 1).group_by(o.pool)
 _ENTRIES = Query(_entries, failing=FAILING, in_doubt=IN_DOUBT)
 _an_hour_ago = func.now() - timedelta(hours=1)
 _later = t.services.alias().c
 _newest = s.id.in_(select(func.max(_later.id)).group_by(_later.name))
+_running = select(count).where(o.owner == s.id).scalar_subquery()
 _SERVICES = Query(
     select(
         *(column for column in s if column.name in Service.model_fields),
@@ -83,7 +87,7 @@ _SERVICES = Query(
         s.witness.is_not(None).label("on_broker"),
         _leased.label("leased"),
         _proved.label("proved"),
-        select(count).where(o.owner == s.id).label("running"),
+        case((bindparam("count", type_=Boolean), _running)).label("running"),
     ).order_by(s.name, s.id),
     recent=IS_LIVE | (_newest & (s.ended_at > _an_hour_ago)),
 )
@@ -96,12 +100,10 @@ _DEATHS = Query(
 )
 _offered = select(count).where(IS_LIVE, s.pool == k.pool, k.name == any_(s.kinds))
 _KINDS = Query(select(k.info, k.pool, _offered.scalar_subquery()).order_by(k.name, k.pool))
-_unowned = count - func.count(o.owner)
-_STATUSES = Query(
-    select(o.pool, o.status, count, _unowned)
-    .where(o.per_observer.is_(None))
-    .group_by(o.pool, o.status)
-)
+# The one pass over all rows. A column from the row's far end, such as `failing`, would add a third.
+_counted = o["pool", "status", "owner", "kind"]
+_CENSUS = Query(select(*_counted, count).group_by(*_counted))
+_DELETED_GROUPS = Query(select(count).where(o.status == "deleted", o.per_observer.is_not(None)))
 _activity = select(t.activity).where(t.activity.c.minute > _an_hour_ago)
 _ACTIVITY = Query(_activity.order_by(*t.activity.primary_key))
 POOLS = Query(select(s.pool).distinct().where(IS_LIVE).order_by(s.pool), open=~s.draining)
@@ -112,11 +114,23 @@ PLACED = Query(
 )
 
 
-def _service(row: Any) -> Service:
+class Count(NamedTuple):
+    pool: str
+    status: str
+    owner: int | None
+    kind: str
+    number: int
+
+
+async def census(database: Database) -> list[Count]:
+    return [Count(*row) for row in await _CENSUS.fetch(database)]
+
+
+def _service(row: Any, running: int) -> Service:
     status, witnesses, reason = row["status"], [], ""
     if status == "alive":
         if row["draining"]:
-            status = "draining" if row["running"] else "drained"
+            status = "draining" if running else "drained"
         on_broker = row["on_broker"] if row["leased"] else row["proved"]
         witnesses = ["postgres"] * row["leased"] + ["broker"] * on_broker
         reason = row["note"]
@@ -127,16 +141,22 @@ def _service(row: Any) -> Service:
         elif not reason and not on_broker:
             reason = "it has lost RabbitMQ, and takes no work until that is back"
     derived = {"status": status, "reason": reason or _REASONS[status], "witnesses": witnesses}
-    return Service.model_validate(dict(row) | derived | {"covered": True})
+    return Service.model_validate(dict(row) | derived | {"covered": True, "running": running})
 
 
 def _free(service: Service) -> int:
     return max(0, service.capacity - service.running) if service.status == "alive" else 0
 
 
-async def services(database: Database, *, all: bool = False) -> list[Service]:
-    """Without their cover, which is costly: see `Manager.services`."""
-    return [_service(row) for row in await _SERVICES.fetch(database, recent=not all)]
+async def services(
+    database: Database, census: Sequence[Count] | None = None, *, all: bool = False
+) -> list[Service]:
+    """Without their cover: see `Manager.services`. A census spares it counting their observers."""
+    running: Counter[int | None] = Counter()
+    for each in census or ():
+        running[each.owner] += each.number
+    rows = await _SERVICES.fetch(database, recent=not all, count=census is None)
+    return [_service(row, row["running"] or running[row["id"]]) for row in rows]
 
 
 def why_waiting(services: Sequence[Service], pool: str, kind: str, *, broker: bool) -> str | None:
@@ -181,19 +201,26 @@ async def _incidents(database: Database, others: Sequence[Incident]) -> list[Inc
 
 async def overview(
     database: Database,
+    census: Sequence[Count],
     known: Sequence[Service],
     troubles: list[Trouble],
     incidents: Sequence[Incident],
 ) -> Overview:
     live = [service for service in known if service.status in LIVE]
     failing = Counter(dict(map(tuple, await _ENTRIES.fetch(database, failing=True))))
-    doubted = Counter(dict(map(tuple, await _ENTRIES.fetch(database, in_doubt=True))))
-    statuses = dict.fromkeys(get_args(Status), 0)
+    doubted: Counter[str] = Counter()
+    if any(service.status == "in_doubt" for service in live):
+        doubted.update(dict(map(tuple, await _ENTRIES.fetch(database, in_doubt=True))))
+    statuses: dict[Any, int] = dict.fromkeys(get_args(Status), 0)
     waiting: Counter[str] = Counter()
-    for pool, status, number, unowned in await _STATUSES.fetch(database):
-        statuses[status] += number
-        if status != "deleted":
-            waiting[pool] += unowned if status == "created" else 0
+    for pool, status, owner, _, number in census:
+        if status != "group":
+            statuses[status] += number
+        if status not in ("group", "deleted"):
+            waiting[pool] += number if status == "created" and owner is None else 0
+    if statuses["deleted"]:
+        [(groups,)] = await _DELETED_GROUPS.fetch(database)
+        statuses["deleted"] = max(0, statuses["deleted"] - groups)
     minutes: dict[datetime, dict[str, int]] = {}
     for minute, event, number in await _ACTIVITY.fetch(database):
         minutes.setdefault(minute, {})[event] = number

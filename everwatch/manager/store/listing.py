@@ -17,9 +17,9 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers
-from everwatch.manager.store.fleet import FAILING, IN_DOUBT, in_doubt
+from everwatch.manager.store.fleet import FAILING, IN_DOUBT, in_doubt, of_any_row
 from everwatch.manager.store.lookup import ITEMS, OWN, SELECTED
-from everwatch.manager.store.queries import Condition, Pages, Query, among, count, given
+from everwatch.manager.store.queries import Condition, Pages, Query, among, count, given, likely
 
 o = observers.c
 # The other rows of an entry that is a group or a pair, and of the pair that a row of a group is.
@@ -31,9 +31,8 @@ _akin = (
 )
 
 
-def _in_any(name: str) -> Condition:
-    """One of its copies has the argument of this name."""
-    return given(o[name]) | (_several & select(k.id).where(_akin, given(k[name])).exists())
+def _has(name: Any, argument: str) -> Condition:
+    return func.strpos(func.lower(name), func.lower(bindparam(argument, type_=Text))) > 0
 
 
 # Each becomes a field of `api.Observer` as it is.
@@ -61,20 +60,22 @@ BY_IDS = Query(_rows.where(among(o.id, "ids")).order_by(o.name))
 _filters = dict(  # noqa: C408
     failing=FAILING,
     in_doubt=IN_DOUBT,
-    # Before the first ANALYZE, Postgres would guess that `grave = 0` is rare, and sort the table.
     undeleted=o.grave < 1,
     entries=o.head.is_(None),
     head=given(o.head),
     item=select(items)
     .where(items.c.head == o.head, items.c.observer == o.id, among(items.c.item, "item"))
     .exists(),
-    status=_in_any("status"),
+    status=of_any_row(lambda row: given(row.status)),
     kind=given(o.kind),
-    service=_in_any("service"),
-    q=func.strpos(func.lower(o.name.collate("default")), func.lower(bindparam("q", type_=Text)))
-    > 0,
+    service=of_any_row(lambda row: given(row.service)),
+    q=_has(o.name.collate("default"), "q"),
+    # The column's own collation folds only ASCII, and is quicker.
+    ascii_q=_has(o.name, "ascii_q"),
 )
-LIST = Pages(_rows.where(SELECTED, ~o.standby), o.name, o.grave, **_filters)  # type: ignore[arg-type]
+# Before the first ANALYZE, Postgres would guess that few rows meet these, and sort the table.
+_usual = {name: likely(_filters[name]) for name in ("undeleted", "entries")}
+LIST = Pages(_rows.where(SELECTED, likely(~o.standby)), o.name, o.grave, **_filters | _usual)  # type: ignore[arg-type]
 TOTAL = Query(select(count).where(SELECTED, ~o.standby), **_filters)
 MATCHING = Query(select(o.id, o.name).where(SELECTED, ~o.standby).order_by(o.name), **_filters)
 

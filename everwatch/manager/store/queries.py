@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from asyncpg import Record
-from sqlalchemy import ARRAY, ColumnElement, Select, any_, bindparam, func, tuple_
+from sqlalchemy import ARRAY, ColumnElement, Select, any_, bindparam, case, func, tuple_
 from sqlalchemy.dialects.postgresql.asyncpg import PGCompiler_asyncpg, PGDialect_asyncpg
 
 from everwatch.common.postgres.database import Connection, Database
@@ -30,6 +30,11 @@ def given(column: ColumnElement[Any]) -> Condition:
 
 def among(column: ColumnElement[Any], argument: str) -> Condition:
     return column == any_(bindparam(argument, type_=ARRAY(column.type)))
+
+
+def likely(condition: Condition) -> Condition:
+    """The same, in a form that Postgres expects nearly all rows to meet, with no statistics."""
+    return case((condition, 1)).is_not(None)
 
 
 class Query:

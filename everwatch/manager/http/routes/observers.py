@@ -100,6 +100,8 @@ async def _filters(manager: Manager, query: Filters) -> dict[str, Any]:
     filters = dict(query) | selectors.parse(query.selector)._asdict()
     filters["undeleted"] = not query.all and query.status != "deleted"
     filters["entries"] = query.group is None and query.item is None
+    if query.q and query.q.isascii():
+        filters["ascii_q"] = filters.pop("q").lower()
     if query.group is not None:
         async with manager.reads.connection() as connection:
             filters["head"] = await lookup.one(connection, query.group)

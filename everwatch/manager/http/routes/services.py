@@ -72,7 +72,7 @@ async def list_kinds(manager: TheManager) -> Any:
 @routes.get("/v1/overview", response_model=Overview)
 async def overview(manager: TheManager) -> Overview:
     """Counts by status and pool, troubles, incidents, and the last hour's activity."""
-    return await manager.overview()
+    return (await manager.overview())[0]
 
 
 @routes.post("/v1/services/{name}/drain", response_model=Service)
