@@ -61,6 +61,15 @@ async def test_a_server_that_never_answers_is_a_gap_and_then_a_failure(api, mute
     await showing(api, "page", attempt=0, reason="running")
 
 
+async def test_a_wait_outlasts_a_first_connection_that_fails_within_seconds(api, mute):
+    address, answering = mute
+    create = f"create page -k http -p url=http://{address}/page -p timeout=2 --timeout 1.5".split()
+    waited = await api.cli(*create)
+    assert (waited.returncode, "1 of 1 not ready" in waited.stderr) == (1, True), waited.stderr
+    answering.set()
+    await showing(api, "page", status="processing", reason="running")
+
+
 async def test_its_own_report_holds_through_a_move_and_fails_a_rollout(fleet):
     _, first = await asyncio.gather(fleet.manager(), fleet.service("a", imports=MOODY))
     revoked = fleet.folder / "revoked"

@@ -1,6 +1,7 @@
 """Kinds that give the dashboard something to show."""
 
 import asyncio
+import os
 from decimal import Decimal
 from typing import Literal
 
@@ -79,4 +80,23 @@ async def exactly(ctx: Context, params: Exactly) -> None:
 @observer("unwell")
 async def unwell(ctx: Context) -> None:
     ctx.report("no data from the feed", ok=False)
+    await asyncio.Event().wait()
+
+
+@observer("versioned", version=int(os.environ.get("KIND_VERSION", "2")))
+async def versioned(ctx: Context) -> None:
+    await ctx.commit({"ran": True})
+    await asyncio.Event().wait()
+
+
+class Dialling(BaseModel):
+    fails: bool
+
+
+@observer("dialling")
+async def dialling(ctx: Context, params: Dialling) -> None:
+    with ctx.connecting():
+        await asyncio.sleep(0.05 if params.fails else 0.3)
+        if params.fails:
+            raise ConnectionError("refused")
     await asyncio.Event().wait()

@@ -59,6 +59,17 @@ async def test_a_server_that_never_answers_shows_failing_through_each_attempt(pa
     await expect(page.get_by_role("link", name="processing 21 running now")).to_be_visible()
 
 
+async def test_a_first_connection_is_a_gap_only_if_it_goes_badly(page, fleet):
+    await fleet.client.create("good", "dialling", {"fails": False})
+    await fleet.client.create("bad", "dialling", {"fails": True})
+    await page.goto("/#/observers/bad")
+    await expect(region(page, "Timeline")).to_contain_text("refused")
+    await expect(page.locator(".strip .good")).to_have_count(0)
+    await page.goto("/#/observers/good")
+    await expect(region(page, "History")).to_contain_text("connected")
+    await expect(region(page, "Timeline")).to_contain_text("0 gaps")
+
+
 async def test_old_data_says_its_age_whatever_the_browsers_clock(page, fleet):
     await page.clock.set_system_time(time.time() + 5 * 3600)
     await fleet.client.create("chatty", "chatty", {})
@@ -76,25 +87,45 @@ async def test_old_data_says_its_age_whatever_the_browsers_clock(page, fleet):
     await expect(page.locator("#age")).to_be_hidden()
 
 
-async def test_failing_observers_cover_and_rollout_outcomes(page, fleet):
-    await fleet.client.create("sick", "unwell", {})
+async def test_cover_and_drains_count_kinds_versions_and_limits(page, fleet):
+    client, pools, dialog = fleet.client, region(page, "Pools"), page.get_by_role("dialog")
+    await client.create("new", "versioned", {})
+    await eventually(lambda: client.state("new"))
     await fleet.service("b")
-    await expect(region(page, "Pools")).to_contain_text("kind unwell")
+    await expect(pools).to_contain_text("has the code for its observers of kind versioned")
+    await fleet.service("old", imports=["tests.manager.dashboard.kinds"], env={"KIND_VERSION": "1"})
+    await expect(button(page, "Drain old")).to_be_visible()
     await button(page, "Drain a").click()
-    await expect(page.get_by_role("dialog")).to_contain_text("1 observer cannot move")
-    await page.keyboard.press("Escape")
+    await expect(dialog).to_contain_text("1 observer cannot move")
+    await button(dialog, "Drain").click()
+    await expect(region(page, "Services")).to_contain_text("1 of its observers have nowhere to go")
+    await expect(region(page, "Services")).not_to_contain_text("moving")
+
+    await client.stop("new")
+    await client.create("g", "ticker", items=["x", "y"], per_observer=1, max_per_service=1)
+    await expect(pools).to_contain_text("max_per_service")
+    await button(page, "Undrain a").click()
+    await expect(pools).to_contain_text("Survives the loss")
+
+
+async def test_its_own_report_and_rollout_outcomes_by_their_end(page, fleet):
+    client, rollouts = fleet.client, region(page, "Rollouts")
+    await client.create("sick", "unwell", {})
     await page.get_by_role("link", name="failing 1").click()
     await expect(page.locator("tbody .badge")).to_have_text(["failing"])
     await page.get_by_role("link", name="sick").click()
     await expect(region(page, "Timeline")).to_contain_text("so far")
 
+    # The one that began first ends last.
     await page.goto("/#/")
-    await fleet.client.apply(tickers(1), rollback={"healthy_for": 0})
-    await expect(region(page, "Rollouts")).to_contain_text("done")
-    bad = [{"name": "bad", "kind": "echo", "params": {"text": "no"}}]
-    await fleet.client.apply(bad, rollback={})
-    await expect(region(page, "Rollouts").locator(".badge")).to_have_text(["rolled back", "done"])
-    await region(page, "Rollouts").get_by_role("link", name="bad").click()
+    bad = [{"name": "bad", "kind": "echo", "params": {"text": "no"}, "pool": "late"}]
+    await client.apply(bad, rollback={"timeout": 200}, allow_pending=True)
+    await client.apply(tickers(1), rollback={"healthy_for": 0})
+    await expect(rollouts.locator(".badge")).to_have_text(["running", "done"])
+    await fleet.service("late", pool="late", imports=["tests.manager.dashboard.kinds"])
+    await expect(rollouts.locator(".badge")).to_have_text(["rolled back", "done"])
+    await expect(rollouts.locator("li").first).to_contain_text(re.compile("ended.*At the time"))
+    await rollouts.get_by_role("link", name="bad").click()
     await expect(page.get_by_role("heading", name="bad")).to_be_visible()
 
 
@@ -116,6 +147,8 @@ class TestOnServersOfItsOwn:
         await fleet.nodes[1].kill()
         service = await fleet.service("a")
         await expect(region(page, "Incidents")).to_contain_text("service died")
+        when = region(page, "Incidents").locator("time").first
+        await expect(when).to_have_text(re.compile(r"\d\d:\d\d:\d\d"))
         await fleet.client.apply(tickers(2))
         await expect(page.get_by_role("link", name="processing 2")).to_be_visible()
 
@@ -126,6 +159,10 @@ class TestOnServersOfItsOwn:
         await expect(page.locator("#outage")).to_contain_text(re.compile("RabbitMQ.*On hold"))
         await expect(region(page, "Services")).to_contain_text("in doubt")
         await expect(region(page, "Pools")).not_to_contain_text("Survives")
+        await expect(page.get_by_role("link", name="processing 2 running now")).to_have_count(0)
         await page.get_by_role("link", name="in doubt 2").click()
         await expect(field(page, "Status")).to_have_value("in_doubt")
         await expect(page.locator("tbody .badge")).to_have_text(["in doubt"] * 2)
+        await page.get_by_role("link", name="t-000").click()
+        await expect(page.locator(".heading .badge")).to_have_text("in doubt")
+        await expect(region(page, "Timeline")).to_contain_text("in doubt whether it still runs")

@@ -51,6 +51,15 @@ async def test_ticks_pages_and_all_that_match(page, fleet):
     await expect(toast).to_have_text("Ordered 1 of 2 observers to restart; 1 paused until resumed")
     await expect(page.locator("tbody :checked")).to_have_count(0)
 
+    await field(page, "Select t-003").check()
+    await field(page, "Name contains").fill("t-00")
+    await expect(names).to_have_count(9)
+    await field(page, "Select t-004").check()
+    await button(page, "Stop").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("t-004")
+    await expect(page.get_by_role("dialog")).not_to_contain_text("t-003")
+    await page.keyboard.press("Escape")
+
     await page.get_by_role("link", name="at=a, b").click()
     await expect(names).to_have_text(["t-000"])
     await page.goto("/#/observers")

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from everwatch.observer_service.api.calls import health
 from everwatch.testing import Trial
@@ -85,3 +86,37 @@ async def test_data_ends_the_failing_but_not_an_event_that_comes_with_the_error(
         await trial.until(lambda: trial.failing)
         await trial.until(lambda: not trial.failing)
         assert trial.data()[-1] == 5
+
+
+async def test_a_first_connection_that_fails_is_not_running_until_there_is_data():
+    data = asyncio.Event()
+
+    @kind()
+    async def dialler(ctx):
+        with suppress(ConnectionError), ctx.connecting():
+            raise ConnectionError
+        await data.wait()
+        ctx.beat()
+        await forever()
+
+    async with Trial(dialler) as trial:
+        await trial.until(lambda: trial.reason == "connecting", timeout=5)
+        await throughout(lambda: trial.status == "created", 1.5 * health.SETTLE)
+        data.set()
+        await trial.until(lambda: (trial.status, trial.reason) == ("processing", "running"))
+
+
+async def test_once_it_has_had_data_only_a_slow_connection_is_shown(monkeypatch):
+    @kind()
+    async def dialler(ctx):
+        ctx.beat()
+        with ctx.connecting():
+            await asyncio.sleep(2 * health.SLOW_FIRST_CONNECTION)
+        with ctx.connecting():
+            ctx.log.info("again")
+            await forever()
+
+    monkeypatch.setattr(health, "SLOW_CONNECTION", 0.5)
+    async with Trial(dialler) as trial:
+        await trial.until(lambda: trial.status == "created" and trial.reason)
+        assert (trial.reason, trial.logs) == ("reconnecting", ["again"])

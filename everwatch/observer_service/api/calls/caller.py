@@ -167,7 +167,8 @@ class Caller(Emitter):
                 if not (call.done() or shown) and (context or self.failures):
                     shown = True
                     reason = f"waiting for budget {budget}"
-                    self.tell("throttled", "processing" if context else "retrying", reason)
+                    status = self.health.status if self.health else "processing"
+                    self.tell("throttled", status if context else "retrying", reason)
                 answer = await self.wait(asyncio.shield(call))
                 self.fence(context)
                 # A permit used late would crowd the ones that follow it.

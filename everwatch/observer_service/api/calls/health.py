@@ -25,6 +25,8 @@ log = logging.getLogger("everwatch.observer")
 SETTLE = 0.5
 # A connection that takes longer than this is shown. Quicker ones cost no report.
 SLOW_CONNECTION = 3.0
+# The same for the first, which must show well within the half second that `--wait` allows.
+SLOW_FIRST_CONNECTION = 0.15
 # An attempt that lasted longer than this before it timed out was not just waiting for an answer.
 LONGEST_TIMEOUT = 600.0
 MARGIN = 1.5
@@ -33,12 +35,16 @@ BURST, WORD_EVERY, CHANGE_EVERY = 5, 5.0, 1.0
 
 
 class Watched(Protocol):
-    """What is needed of the copy. `began` is the start of its run, on the loop's clock."""
+    """What is needed of the copy.
+
+    `began` is the start of its run, on the loop's clock. `seen` is 0 until it has had data.
+    """
 
     id: int
     epoch: int
     failures: int
     began: float
+    seen: float
     health: Health | None
     run_options: RunOptions
     supervisor: SupervisorClient
@@ -51,8 +57,9 @@ class Watched(Protocol):
 
 class Health:
     __slots__ = (
-        "_cause", "_connecting", "_copy", "_free_at", "_hang", "_ok", "_pacing", "_settle",
-        "_shown", "_slow", "_timer", "_told_at", "_word", "_worked_at", "failing",
+        "_cause", "_connecting", "_copy", "_first", "_free_at", "_hang", "_missed", "_ok",
+        "_pacing", "_settle", "_shown", "_slow", "_timer", "_told_at", "_word", "_worked_at",
+        "failing",
     )  # fmt: skip
 
     def __init__(self, copy: Watched, *, failing: bool = False) -> None:
@@ -74,6 +81,8 @@ class Health:
         self._word: str | None = None
         self._worked_at: float | None = None
         self._ok, self._slow, self._connecting = True, False, 0
+        # Whether its last connection is the one that it starts with, and whether that has failed.
+        self._first = self._missed = False
         self._shown = self.failing
 
     def failed(self, error: BaseException, summary: str) -> None:
@@ -89,9 +98,10 @@ class Health:
 
     def worked(self) -> None:
         """It has had data, or says that it is well."""
-        if self._worked_at is None and self.failing and not self._connecting:
+        unproved = self._missed or (self.failing and self._worked_at is None)
+        if unproved and not self._connecting:
             loop = self._copy.supervisor.loop
-            self._worked_at = loop.time()
+            self._worked_at, self._missed = loop.time(), False
             # A thread may beat.
             loop.call_soon_threadsafe(self.look)
 
@@ -109,14 +119,19 @@ class Health:
             self._pace()
 
     def connect(self) -> None:
+        copy, now = self._copy, self._copy.supervisor.loop.time()
         self._connecting += 1
         self._worked_at = None
-        self._wake(self._copy.supervisor.loop.time() + SLOW_CONNECTION)
+        self._first = self._missed or (not copy.seen and now < copy.began + SLOW_CONNECTION)
+        self._wake(now + (SLOW_FIRST_CONNECTION if self._first else SLOW_CONNECTION))
 
     def connected(self, *, well: bool) -> None:
         """Its run counts from here. With a stall limit, only data shows that it works."""
         self._connecting -= 1
         self._copy.began = now = self._copy.supervisor.loop.time()
+        self._missed = self._first and not (well or self.failing)
+        if self._missed:
+            self._show_connecting()
         if not well:
             # The error is most likely about to end the attempt.
             return self._wake(now + SETTLE)
@@ -135,15 +150,19 @@ class Health:
             return " ".join(self._copy.scope().run(storable, self._word, REASON_LENGTH).split())
         if self.failing and self._cause:
             return f"{self._cause}; attempt {self._copy.failures + 1} has not worked yet"
-        return TRYING if self.failing else "connecting" if self._slow else "running"
+        if self._slow and not self.failing:
+            return "connecting" if self._first else "reconnecting"
+        return TRYING if self.failing else "running"
 
     def look(self) -> None:
         """End the failing, and later the count of failures, or wait until one can be due."""
         copy, now = self._copy, self._copy.supervisor.loop.time()
         if self._connecting or copy.health is not self or not copy.under_way:
             return None
+        if self._missed and now < (due := copy.began + copy.run_options.retry.reset_after):
+            return self._wake(due)
         if self._slow:
-            self._slow = False
+            self._slow = self._missed = False
             self._tell("connected")
         if not self._ok:
             return None
@@ -177,10 +196,14 @@ class Health:
         self._timer = self._copy.supervisor.loop.call_at(at + 0.001, self._woken)
 
     def _woken(self) -> None:
-        if self._connecting and not (self.failing or self._slow):
+        if self._connecting:
+            self._show_connecting()
+        self.look()
+
+    def _show_connecting(self) -> None:
+        if not (self.failing or self._slow):
             self._slow = True
             self._tell("connecting")
-        self.look()
 
     def _pace(self) -> None:
         loop = self._copy.supervisor.loop

@@ -6,6 +6,7 @@ import { FAILURES, STATUSES, clock, count, duration, number, percent, sum } from
 import { badge, card, empty, scroller, table, time } from "./parts.js";
 
 const ENDED = ["deleted", "completed"];
+const SLOW_START = 3000;
 
 /** "run", "gap", or "rest" outside its hours. */
 function stateOf(line, next, before) {
@@ -13,8 +14,8 @@ function stateOf(line, next, before) {
   if (line.status === "on_deleting") return before ?? "gap";
   if (line.status === "inactive") return "rest";
   // A start that is followed by `connecting` had no connection yet.
-  const worked = line.status === "processing" && !line.failing && next?.event !== "connecting";
-  return worked ? "run" : "gap";
+  const early = next?.event === "connecting" && next.reason !== "reconnecting";
+  return line.status === "processing" && !line.failing && !early ? "run" : "gap";
 }
 
 /** The history as spans of one state each. A gap is named after the transition that began it. */
@@ -30,7 +31,8 @@ function spans(history) {
     if (last?.state !== state) found.push({ ...line, from, state });
     const span = Object.assign(found.at(-1), { to, open: !next });
     // The wait for the first start is no interruption, unless it still lasts or goes badly.
-    span.counts ||= span.n > 1 || !next || line.failing || line.event === "connecting";
+    const slow = line.event === "connecting" && to - from > SLOW_START;
+    span.counts ||= span.n > 1 || !next || line.failing || slow;
     if (span.n === 1 && line.failing) Object.assign(span, { failing: true, reason: line.reason });
   });
   return found;
