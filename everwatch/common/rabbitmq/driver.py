@@ -11,7 +11,8 @@ What `frames`, `write` and `subscribe` save, in processor µs (`python -m benchm
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
@@ -129,6 +130,31 @@ class Driver(TransportFactory):
         await below(channel).basic_cancel(tag)
         del cast(Deliveries, self._deliveries).consumers[tag.encode()]
 
+    async def confirmed(self, channel: AbstractChannel, messages: Sequence[bytes]) -> list[int]:
+        """Send marshalled messages, and return the places of those that some queue refused.
+
+        One call at a time, on a watched channel. The library would keep a future for each message.
+        """
+        raw = cast(Any, below(channel))
+        first, done = raw.delivery_tag + 1, asyncio.Event()
+        waiting, refused = OrderedDict.fromkeys(range(len(messages))), []
+
+        async def answered(frame: Any) -> None:
+            last = frame.delivery_tag - first
+            covered = itertools.takewhile(last.__ge__, waiting)
+            for place in [*covered] if frame.multiple else [last]:
+                if waiting.pop(place, True) is None and isinstance(frame, Basic.Nack):
+                    refused.append(place)
+            if not waiting:
+                done.set()
+
+        if messages:
+            raw._on_confirm_frame = answered
+            await self.write(b"".join(messages))
+            raw.delivery_tag += len(messages)
+            await done.wait()
+        return sorted(refused)
+
     def _closed(self, closing: asyncio.Future[Any]) -> None:
         error = None if closing.cancelled() else closing.exception()
         self._ended(str(error or "") or "closed")
@@ -176,11 +202,6 @@ async def pass_on(channel: AbstractChannel, queue: str, exchange: str, most: int
     if sending:
         await raw.basic_ack(tag, multiple=True)
     return len(sending)
-
-
-async def commit(channel: AbstractChannel) -> None:
-    """If the broker has closed the channel already, raise its reason, which aio-pika hides."""
-    await (below(channel).closing if channel.is_closed else channel.transaction().commit())
 
 
 def frame_size(channel: AbstractChannel) -> int:

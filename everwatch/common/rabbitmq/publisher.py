@@ -2,21 +2,21 @@
 
 In an alarm the broker stops reading a connection that publishes, so this one is never a witness.
 Start messages and signals are transient and unconfirmed: the rows are their outbox, and upkeep
-sends again what was lost. Events and reports are persistent, and go in transactions.
+sends again what was lost. Events and reports are persistent, and confirmed.
 
-A transaction that one queue refuses has still reached all the others, so it is never sent again.
+A message that one queue refuses has still reached all the others, so it is never sent again.
 """
 
 import asyncio
 import logging
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from aio_pika import DeliveryMode, Message
+from aio_pika import Message
 from aio_pika.exceptions import ChannelPreconditionFailed
 
 from everwatch.common.model import batches, messages
@@ -31,8 +31,6 @@ from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, chunks, pauses, together
 
-T = TypeVar("T")
-
 JSON = "application/json"
 # On an event that its commit has already put into the inboxes.
 ROUTED = "routed"
@@ -42,26 +40,7 @@ INSTALLATION = "installation"
 BATCH, IDS = "batch", "ids"
 # What a message's other properties may take of the frame that they share with its ids.
 _OTHER_HEADERS = 2048
-# The broker closes the channel with one code for both of these; only its words differ.
-_REFUSED = "partial tx completion"
 _TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
-
-
-class _TooLarge(Exception):
-    """A message was over the broker's limit, and none of its transaction was delivered."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-
-
-async def _transactional(connection: Connection) -> Channel:
-    channel = await connection.channel()
-    await channel.transaction().select()
-    return channel
-
-
-def _halves(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
-    return items[: len(items) // 2], items[len(items) // 2 :]
 
 
 @dataclass
@@ -71,7 +50,8 @@ class _Open:
     connection: Connection
     plain: Channel
     durable: Channel
-    # The broker's limit on a message, once it has named that.
+    # A size of message that the broker has taken, and its limit once it has named that.
+    tried: int = 0
     largest: float = math.inf
 
 
@@ -93,8 +73,8 @@ class Publisher:
         self.refusals = Refusals()
         self._open: _Open | None = None
         self._dispatches = Batcher(self._dispatch)
-        self._turn = asyncio.Lock()
-        self._committing_since: float | None = None
+        self._confirming = asyncio.Lock()
+        self._waiting_since: float | None = None
 
     async def run(self) -> None:
         await together(self._dispatches.run(), self.link.run())
@@ -103,7 +83,7 @@ class Publisher:
     def healthy(self) -> bool:
         """Connected, and not held up as by an alarm."""
         now = asyncio.get_running_loop().time()
-        delay = max(self._dispatches.delay, now - (self._committing_since or now))
+        delay = max(self._dispatches.delay, now - (self._waiting_since or now))
         connected = self._open is not None and not self._open.connection.lost
         return connected and delay < self._term
 
@@ -134,50 +114,41 @@ class Publisher:
 
     async def events(self, events: Sequence[Envelope], *, routed: bool = False) -> list[Envelope]:
         """Returns once the broker has them, with those that are too large for it."""
-        exchange, now = self.names.events, self._current()
-        most_ids = driver.frame_size(now.durable) - _OTHER_HEADERS
-        events = list(batches.within(batches.merge(events), now.largest, most_ids))
-        try:
-            taken = await self._events(exchange, events, routed)
-        except _TooLarge as error:
-            now.largest = error.limit
-            events = list(batches.within(events, error.limit, most_ids))
-            fitting = [event for event in events if len(event.body) <= error.limit]
-            large = [event for event in events if len(event.body) > error.limit]
-            for event in large:
-                what = f"event {event.id} on {event.topic} from {event.source}"
-                self._too_large(exchange, what, len(event.body), error.limit)
-            return large + await self.events(fitting, routed=routed)
-        if not taken:
+        exchange, merged = self.names.events, batches.merge(events)
+        limit = await self._limit(max((len(event.body) for event in merged), default=0))
+        most_ids = driver.frame_size(self._current().durable) - _OTHER_HEADERS
+        events = list(batches.within(merged, limit, most_ids))
+        fitting = [event for event in events if len(event.body) <= limit]
+        if refused := await self._events(exchange, fitting, routed):
             self._refused(exchange)
             if not routed:
-                await self._resend(events)
-        return []
+                await self._resend(refused)
+        for event in (large := [event for event in events if len(event.body) > limit]):
+            what = f"event {event.id} on {event.topic} from {event.source}"
+            self._too_large(exchange, what, len(event.body), limit)
+        return large
 
-    async def notes(self, notes: Iterable[tuple[int, bytes]]) -> None:
-        """For the standby partners with these rows. One that is lost costs only repeats.
+    async def notes(self, notes: Sequence[tuple[int, bytes]]) -> None:
+        """For the standby partners with these rows, once their events are confirmed.
 
-        They follow their events' transaction. Within it, one could arrive before its events were
-        safe, and the end of a dead partner's queue would pass for a refusal.
+        One that is lost costs only repeats.
         """
         with suppress(Unavailable):
+            limit = await self._limit(max(len(body) for _, body in notes))
             now, exchange = self._current(), self.names.stop
             async with now.connection.guard():
-                fitting = ((row, body) for row, body in notes if len(body) <= now.largest)
+                fitting = ((row, body) for row, body in notes if len(body) <= limit)
                 parts = [frames(now.plain, exchange, topology.notes_key(r), b) for r, b in fitting]
                 await now.connection.driver.write(b"".join(parts))
 
     async def reports(self, reports: Sequence[messages.Report]) -> None:
         """One that is refused is repeated later, like any that the rows do not show."""
-        body = messages.encode(reports)
-        try:
-            await self._enqueue(self.names.state, body, content_type=JSON)
-        except _TooLarge as error:
-            if len(reports) == 1:
-                self._too_large(self.names.state, "a report", len(body), error.limit)
-                return
-            for half in _halves(reports):
-                await self.reports(half)
+        body, half = messages.encode(reports), len(reports) // 2
+        if half and len(body) > await self._limit(len(body)):
+            await self.reports(reports[:half])
+            await self.reports(reports[half:])
+        else:
+            await self._enqueue(self.names.state, "a report", body, content_type=JSON)
 
     async def quarantine(self, queue: str, body: bytes, error: object) -> None:
         """Put a malformed message on the error queue, for a person to look at."""
@@ -185,10 +156,7 @@ class Publisher:
             "a malformed message on %s goes to %s: %.200s", queue, self.names.errors, error
         )
         about = {"queue": queue, "error": str(error)[:500]}
-        try:
-            await self._enqueue(self.names.errors, body, headers=about)
-        except _TooLarge as over:
-            self._too_large(self.names.errors, "a malformed message", len(body), over.limit)
+        await self._enqueue(self.names.errors, "a malformed message", body, headers=about)
 
     def _current(self) -> _Open:
         if self._open is None:
@@ -199,71 +167,85 @@ class Publisher:
         async with connection.guard(2 * self._term):
             await topology.declare_common(connection, self.names)
         plain = await connection.channel(vital=True)
-        self._open = _Open(connection, plain, await _transactional(connection))
+        self._open = _Open(connection, plain, await connection.channel(vital=True, confirms=True))
 
     def _refused(self, where: str) -> None:
         what = "a queue refused a message and misses it; is it full, with overflow reject-publish?"
         self.refusals.note("queue_full", where, what)
 
-    def _too_large(self, where: str, what: str, size: int, limit: int) -> None:
+    def _too_large(self, where: str, what: str, size: int, limit: float) -> None:
         said = f"{what} was not sent: it takes {size} bytes, and max_message_size is {limit}"
         self.refusals.note("too_large", where, said)
 
-    async def _events(self, exchange: str, events: Sequence[Envelope], routed: bool) -> bool:
+    async def _events(self, exchange: str, events: list[Envelope], routed: bool) -> list[Envelope]:
+        """Returns those that some queue refused."""
         mark: dict[str, Any] = {ROUTED: True} if routed else {}
         mark[INSTALLATION] = self.names.identity
 
-        def framed(channel: Channel, event: Envelope) -> bytes:
+        def framed(event: Envelope) -> bytes:
             headers = {"source": event.source, "time": f"{event.time:.6f}", **mark}
             if event.ids is not None:
                 headers |= {BATCH: batches.count(event), IDS: event.ids}
             about = {"content_type": JSON, "message_id": event.id, "headers": headers}
-            return frames(channel, exchange, event.topic, event.body, **about)
+            return frames(now.durable, exchange, event.topic, event.body, **about)
 
-        return await self._commit(
-            lambda now: now.connection.driver.write(
-                b"".join(framed(now.durable, e) for e in events)
-            )
-        )
+        async with self._turn() as now:
+            refused = await now.connection.driver.confirmed(now.durable, [*map(framed, events)])
+        return [events[place] for place in refused]
 
-    async def _resend(self, events: Sequence[Envelope]) -> None:
+    async def _resend(self, events: list[Envelope]) -> None:
         """The broker does not say which queue refused. It may be ours, and inboxes skip repeats."""
-        waits = pauses()
-        while not await self._events(self.names.resend, events, False):
-            self.refusals.note("queue_full", self.names.inbox, "it is full, so emits wait for it")
-            if len(events := batches.singles(events)) > 1:
-                # All of them together may never fit.
-                earlier, events = _halves(events)
-                await self._resend(earlier)
-            else:
+        while events:
+            # The first goes alone, or a queue that got room halfway would take later ones only.
+            waits = pauses()
+            while await self._events(self.names.resend, events[:1], False):
+                self.refusals.note(
+                    "queue_full", self.names.inbox, "it is full, so emits wait for it"
+                )
                 await asyncio.sleep(next(waits))
+            events = await self._events(self.names.resend, events[1:], False)
 
-    async def _enqueue(self, queue: str, body: bytes, **properties: Any) -> None:
-        message = Message(body, delivery_mode=DeliveryMode.PERSISTENT, **properties)
-        if not await self._commit(
-            lambda now: now.durable.default_exchange.publish(message, queue, mandatory=False)
-        ):
-            self._refused(queue)
+    async def _enqueue(self, queue: str, what: str, body: bytes, **properties: Any) -> None:
+        if len(body) > (limit := await self._limit(len(body))):
+            self._too_large(queue, what, len(body), limit)
+            return
+        async with self._turn() as now:
+            message = frames(now.durable, "", queue, body, **properties)
+            if await now.connection.driver.confirmed(now.durable, [message]):
+                self._refused(queue)
 
-    async def _commit(self, publish: Callable[[_Open], Awaitable[object]]) -> bool:
-        """Whether every queue took its messages."""
+    async def _limit(self, size: int) -> float:
+        """The broker's limit on a message, or infinity if that is far above this size.
+
+        It tells only by closing the channel, which would leave in doubt all that is unconfirmed.
+        So a new size is first tried on a channel of its own, in a message to no queue.
+        """
         now = self._current()
-        async with now.connection.guard(), self._turn:
-            self._committing_since = asyncio.get_running_loop().time()
+        if size > now.tried and now.largest == math.inf:
+            async with self._turn() as now:
+                channel = await now.connection.channel(confirms=True)
+                try:
+                    await channel.default_exchange.publish(
+                        Message(bytes(2 * size)), "", mandatory=False
+                    )
+                    await channel.close()
+                    now.tried = 2 * size
+                except ChannelPreconditionFailed as error:
+                    if not (over := _TOO_LARGE.search(str(error))):
+                        raise
+                    now.largest = int(over[1])
+        return now.largest
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[_Open]:
+        """For whatever waits for the broker to confirm."""
+        now = self._current()
+        async with now.connection.guard(), self._confirming:
+            self._waiting_since = asyncio.get_running_loop().time()
             try:
-                await publish(now)
-                await driver.commit(now.durable)
-            except ChannelPreconditionFailed as error:
-                # One queue's or one message's trouble, which need not cost us the connection.
-                now.durable = await _transactional(now.connection)
-                if over := _TOO_LARGE.search(str(error)):
-                    raise _TooLarge(int(over[1])) from None
-                if _REFUSED not in str(error):
-                    raise
-                return False
+                yield now
             finally:
-                self._committing_since = None
-        return True
+                self._waiting_since = None
 
     async def _dispatch(self, batch: list[Dispatch]) -> None:
         with suppress(Unavailable):

@@ -95,7 +95,7 @@ async def declare_common(connection: Connection, names: Names) -> None:
         await channel.declare_exchange(names.stop, durable=True)
         for exchange in (names.events, names.resend):
             await channel.declare_exchange(exchange, "topic", durable=True)
-        await _declare(connection, names.inbox, _QUORUM | _IN_ORDER | _EXPIRING)
+        await _declare_inbox(connection, names)
         await declare_capped(connection, names.state, _IN_ORDER | _EXPIRING)
         for queue in (names.errors, names.failed):
             # These two are for people, who may have declared them otherwise.
@@ -103,6 +103,16 @@ async def declare_common(connection: Connection, names: Names) -> None:
                 await declare_capped(connection, queue)
         failed = await channel.get_queue(names.failed, ensure=False)
         await failed.bind(names.events, f"{LIFECYCLE}.failed")
+
+
+async def _declare_inbox(connection: Connection, names: Names) -> None:
+    """Under a policy that limits it, it refuses. If that says to drop, `errors` gets the events."""
+    arguments = {
+        "x-overflow": "reject-publish",
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": names.errors,
+    }
+    await _declare(connection, names.inbox, _QUORUM | _IN_ORDER | _EXPIRING | arguments)
 
 
 async def declare_capped(

@@ -23,3 +23,13 @@ async def weighs(ctx):
     async for event in ctx.inbox():
         await ctx.commit({event.id: [len(event.data), event.data[:8]]}, ack=event)
         del event
+
+
+class Count(BaseModel):
+    count: int
+
+
+@observer(finite=True)
+async def bursts(ctx, params: Count):
+    for n in range(params.count):
+        await ctx.emit("n.emitted", [n])

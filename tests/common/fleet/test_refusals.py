@@ -3,8 +3,10 @@
 import asyncio
 import json
 import re
+from contextlib import asynccontextmanager
 
 import aio_pika
+import asyncpg
 import pytest
 
 from everwatch.common.fleet.installation import Installation
@@ -18,6 +20,8 @@ from tests.manager.test_metrics import reaches
 
 KINDS = ["tests.common.fleet.kinds"]
 LIMIT = 50_000
+# More than the router takes from its queue at once.
+BURST = 3000
 # A quorum queue takes one more than its limit.
 FAILING = ["first", "second", "third"]
 STRICT = {"max-length": 1, "overflow": "reject-publish"}
@@ -50,8 +54,8 @@ async def policy(fleet):
     return apply
 
 
-async def start(fleet):
-    await asyncio.gather(fleet.manager(), fleet.service("a", imports=KINDS))
+async def start(fleet, **options):
+    await asyncio.gather(fleet.manager(**options), fleet.service("a", imports=KINDS, **options))
 
 
 async def listen(fleet, channel, *patterns):
@@ -84,13 +88,13 @@ async def inbox_has(fleet, topic, expected):
     await eventually(has)
 
 
-async def test_a_foreign_full_queue_costs_the_others_nothing(fleet, channel):
+@pytest.mark.parametrize("type", ["classic", "quorum"])
+async def test_a_foreign_full_queue_costs_the_others_nothing(fleet, channel, type):
     await start(fleet)
     await fleet.client.create("r", "ticker", subscribes=["n.*"])
     heard = await listen(fleet, channel, "n.*", "everwatch.observer.completed")
-    full = await channel.declare_queue(
-        exclusive=True, arguments={f"x-{key}": value for key, value in STRICT.items()}
-    )
+    arguments = {f"x-{key}": value for key, value in STRICT.items()} | {"x-queue-type": type}
+    full = await channel.declare_queue(f"{fleet.prefix}.theirs", durable=True, arguments=arguments)
     await full.bind(f"{fleet.prefix}.events", "#")
 
     await fleet.client.create("s", "sends", {"sizes": [1] * 30})
@@ -109,7 +113,7 @@ async def test_a_foreign_full_queue_costs_the_others_nothing(fleet, channel):
 async def test_an_event_too_large_blocks_no_other_and_can_be_sent_later(
     fleet, channel, message_limit
 ):
-    await start(fleet)
+    await start(fleet, proxied=True)
     heard = await listen(fleet, channel, "n.*")
 
     await fleet.client.create("s", "sends", {"sizes": [1, LIMIT, 1]})
@@ -121,6 +125,9 @@ async def test_an_event_too_large_blocks_no_other_and_can_be_sent_later(
     assert f"from s was not sent: it takes {LIMIT + 6} bytes" in logs(fleet)
 
     await message_limit(2 * LIMIT)
+    # As the restart would that a new limit takes.
+    for node in fleet.nodes:
+        node.broker.reset()
     page = (ROOT / "docs/monitoring.md").read_text()
     for statement in re.findall(r"```sql\n(.*?)```", page, re.DOTALL):
         await fleet.sql(statement)
@@ -182,19 +189,38 @@ async def test_our_queues_under_a_refusing_policy_hold_up_nothing(
     assert json.loads((await failed.get()).body)["name"] == kept
 
 
-async def test_emits_wait_while_our_inbox_queue_refuses_and_none_is_lost(fleet, channel):
+@asynccontextmanager
+async def burst_at_a_stuck_router(fleet):
     await start(fleet)
     await fleet.client.create("r", "ticker", subscribes=["n.emitted"])
-    heard = await listen(fleet, channel, "n.emitted")
-    # The broker does not say which queue failed, so one that is bound like ours stands in for it.
-    names, refusing = await fleet.names(), {"x-max-length": 0, "x-overflow": "reject-publish"}
-    failing = await channel.declare_queue(exclusive=True, arguments=refusing)
-    for exchange in (names.events, names.resend):
-        await failing.bind(exchange, "n.emitted")
+    connection = await asyncpg.connect(fleet.database_url, ssl=False)
+    try:
+        await connection.execute("BEGIN; LOCK everwatch.inbox IN SHARE MODE")
+        await fleet.client.create("s", "bursts", {"count": BURST})
+        yield
+    finally:
+        connection.terminate()
 
-    await fleet.client.create("s", "sends", {"sizes": [1] * 5})
-    await eventually(lambda: "it is full, so emits wait for it" in logs(fleet))
-    await failing.delete()
 
-    await inbox_has(fleet, "n.emitted", list(range(5)))
-    await eventually(lambda: numbers(heard, "n.emitted") == list(range(5)))
+@pytest.mark.parametrize("overflow", [{}, {"overflow": "reject-publish"}])
+async def test_emits_wait_while_our_inbox_queue_is_full(fleet, channel, policy, overflow):
+    await policy("inbox", {"max-length": 500} | overflow)
+    async with burst_at_a_stuck_router(fleet):
+        await eventually(lambda: "it is full, so emits wait for it" in logs(fleet), 10)
+        await reaches(fleet, "refusals_total", lambda count: count > 0, reason="queue_full")
+
+    await inbox_has(fleet, "n.emitted", list(range(BURST)))
+
+
+async def test_what_a_policy_drops_from_our_inbox_queue_is_kept(fleet, channel, policy):
+    await policy("inbox", {"max-length": 500, "overflow": "drop-head"})
+
+    async def dropped():
+        return (await fleet.queues())["errors"].ready
+
+    async def all_are_somewhere():
+        return len(await fleet.sql("SELECT FROM inbox")) + await dropped() == BURST
+
+    async with burst_at_a_stuck_router(fleet):
+        await eventually(dropped, 10)
+    await eventually(all_are_somewhere)

@@ -114,15 +114,17 @@ async def test_deleting_a_consumed_queue_loses_the_connection(connection):
     assert "a queue was deleted" in await eventually(lambda: connection.lost)
 
 
-async def test_a_late_commit_gets_the_reason_why_its_channel_closed(connection):
-    channel = await connection.channel()
-    await channel.transaction().select()
-    await connection.driver.write(driver.frames(channel, "missing", "", b"a"))
-    await eventually(lambda: channel.is_closed)
+async def test_refusals_are_told_by_their_places(connection):
+    channel = await connection.channel(vital=True, confirms=True)
+    roomy = await channel.declare_queue(exclusive=True)
+    refusing = {"x-max-length": 0, "x-overflow": "reject-publish"}
+    full = await channel.declare_queue(exclusive=True, arguments=refusing)
+    keys = [roomy.name, roomy.name, full.name, full.name, "nowhere"] * 200
+    messages = [driver.frames(channel, "", key, b"a", message_id="m") for key in keys]
 
-    with pytest.raises(ChannelNotFoundEntity):
-        await driver.commit(channel)
-    assert not connection.lost
+    for count in (1000, 0, 2, 3):
+        refused = await connection.driver.confirmed(channel, messages[:count])
+        assert refused == [place for place in range(count) if keys[place] == full.name]
 
 
 async def test_closed_channels_leave_nothing_behind(connection):
