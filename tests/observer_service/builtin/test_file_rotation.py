@@ -268,6 +268,49 @@ async def test_files_that_go_unseen_while_it_runs_are_reported(log, way):
     assert lines(trial) == ["0", "1", "2", "3", "4"] or gaps(trial)
 
 
+@pytest.mark.parametrize(
+    ("running", "away", "lost"),
+    [
+        ("", "x", False),
+        ("", "xxxx", True),
+        ("-", "xx", False),
+        ("-", "xxxx", True),
+        ("x--", "x", False),
+        ("x", "x---", True),
+    ],
+)
+async def test_an_empty_log_that_is_copied_and_truncated_unseen(log, running, away, lost):
+    """Three files are kept. At each x a line is written before the rotation, and at each - none."""
+    written = []
+
+    async def rotate(steps, trial=None):
+        for step in steps:
+            if step == "x":
+                written.append(str(len(written)))
+                append(log, f"{written[-1]}\n".encode())
+            if trial:
+                await reads(trial, *written)
+            # Files get their times from a coarse clock.
+            await asyncio.sleep(0.02)
+            list(rotation.copytruncate(log, 3))
+            log.with_name("app.log.4").unlink(missing_ok=True)
+
+    log.touch()
+    log.with_name("app.log-20200101").write_text("from another scheme\n")
+    os.utime(log.with_name("app.log-20200101"), (1, 1))
+    async with follow(log) as first:
+        await first.until(lambda: first.state)
+        await rotate(running, first)
+        newest = max(old.stat().st_mtime_ns for old in log.parent.glob("app.log?*"))
+        await first.until(lambda: str(newest) in str(first.state))
+    await rotate(away)
+    append(log, b"end\n")
+    async with follow(log, state=first.state) as second:
+        await second.until(lambda: "end" in lines(second))
+    assert (lines(first) + lines(second) != [*written, "end"]) == lost
+    assert (len(gaps(first)), len(gaps(second))) == (0, lost)
+
+
 async def test_another_workers_log_is_left_alone(log):
     log.write_text("one\n")
     async with follow(log) as trial:

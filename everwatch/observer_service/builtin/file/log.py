@@ -61,6 +61,8 @@ class Log:
         self.undecided: set[Identity] = set()
         #: Matches of the glob, such as app-2.log beside app.log, that are logs of their own.
         self.peers: set[str] = set()
+        #: When the newest rotated file of the last survey was written, or 0 if there was none.
+        self.newest = 0
         #: What `view` gave at the last survey that was finished.
         self.surveyed: object = None
         self._files: dict[str, Source] = {}
@@ -68,6 +70,8 @@ class Log:
         # Since the last survey: the track that lost the name, and whether any has vanished.
         self._renamed: Track | None = None
         self._broken = False
+        # Whether it was empty then, so that what it holds now proves nothing.
+        self._was_empty = False
         # Another log has the file that this one's name leads to.
         self._shared = False
 
@@ -152,8 +156,7 @@ class Log:
         current = next((t for t in self.tracks if live and t.claim == live.identity), None)
         if live and current and not current.lies_in(live):
             raise Moved
-        if new and self._broken and not any(t.claim and not t.blank for t in self.tracks):
-            self.report("it was rotated more often than files are kept")
+        self._check_chain(new)
         for source in new:
             self._start(source, rotated=True)
         self._shared = bool(live and not current and live.identity in self._scene.taken)
@@ -164,7 +167,7 @@ class Log:
         self.tracks.sort(key=lambda track: (not track.at.rotated, track.number))
         self._scene.taken |= undecided
         self.undecided, self.since, self.from_end = undecided, None, False
-        self._renamed, self._broken, self.by_order = None, False, False
+        self._renamed, self._broken, self._was_empty, self.by_order = None, False, False, False
         self._release_idle()
 
     def report(self, reason: str) -> None:
@@ -184,6 +187,30 @@ class Log:
         track.attach(copy)
         return self._release(source)
 
+    def _check_chain(self, new: list[Source]) -> None:
+        """Rotation removes the oldest first, so none went unseen while an earlier file is left.
+
+        An empty file has nothing to be known by but its time.
+        """
+        rotated = (s for path, s in self._files.items() if path != self.name)
+        times = {s: s.status().st_mtime_ns for s in rotated if self._is_rotated(s.path)}
+        came = {*new, *(s for s in self._unclaimed() if times.get(s, 0) > self.newest)}
+        left = [s.path for s, at in times.items() if at <= self.newest and s not in came]
+        left += [t.path for t in self.tracks if t.claim and t.at.ignored]
+        # One that another scheme of rotation has left behind stays for ever, and shows nothing.
+        linked = {names.shape(s.path) for s in came}.intersection(map(names.shape, left)) or any(
+            t.claim and not t.at.ignored and (t.at.rotated or not self._was_empty)
+            for t in self.tracks
+        )
+        lost = self._broken or self.newest not in (0, *times.values())
+        self.newest = max(times.values(), default=0)
+        if self.since is not None or linked:
+            return
+        if lost and (new or len(came) > 1):
+            self.report("it was rotated more often than files are kept")
+        elif len(came) > 1:
+            self.report("it was rotated several times unseen, and the first file may not be kept")
+
     def _sort_out(self, live: Source | None) -> tuple[list[Source], set[Identity]]:
         """Of the files beside the log that no track has, those to read and those to wait on."""
         new, undecided, self.peers = [], set(), set()
@@ -192,7 +219,7 @@ class Log:
             peer = source.path in self._scene.wanted and not rotated
             if peer and self.since:
                 self.peers.add(source.path)
-            elif self._is_history(source):
+            elif self._is_history(source) and source.reaches(1):
                 self._ignore(source)
             elif not source.reaches(1) or (live and self._is_copy(source, live)):
                 undecided.add(source.identity)
@@ -254,6 +281,7 @@ class Log:
     def _claim(self, track: Track, source: Source) -> None:
         at, own, rotated = track.at, track.source, source.path != self.name
         track.note(source)
+        self._was_empty |= track.blank and not rotated
         at.rotated, at.done = rotated, at.done and rotated
         at.head = at.head or source.head()
         self._place(track, source.path)

@@ -31,6 +31,7 @@ class Store:
                 name = current.get(prefix) or _unpack(value["name"])
                 if name not in follower.logs:
                     follower.logs[name] = Log(follower.scene, name, _unpack(value["real"]))
+                follower.logs[name].newest = value.get("newest", 0)
                 track = Track(int(number), convert(value, Position), _unpack(value["path"]))
                 follower.logs[name].tracks.append(track)
                 if _prefix(name) == prefix:
@@ -51,7 +52,11 @@ class Store:
         changes: dict[str, Any] = {}
         for log in logs:
             prefix = _prefix(log.name)
-            place = {"name": self._pack(log.name), "real": self._pack(log.real)}
+            place = {
+                "name": self._pack(log.name),
+                "real": self._pack(log.real),
+                "newest": log.newest,
+            }
             before = self._saved.pop(prefix, {})
             now = {
                 f"{prefix}:{t.number}": {"path": self._pack(t.path), **place, **to_builtins(t.at)}
