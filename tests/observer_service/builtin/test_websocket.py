@@ -16,7 +16,6 @@ from everwatch.observer_service.api.calls.supervisor_client import SupervisorCli
 from everwatch.observer_service.api.errors import Stalled
 from everwatch.observer_service.builtin.params import Emitting
 from everwatch.observer_service.builtin.web import HttpError, trusts
-from everwatch.observer_service.builtin.websocket import asker
 from everwatch.observer_service.builtin.websocket.handshake import redirected
 from everwatch.observer_service.builtin.websocket.reader import Refused
 from everwatch.testing import Trial
@@ -207,10 +206,17 @@ async def test_without_items_only_an_answer_is_taken_for_a_refusal(site):
         assert (trial.data(), "no such channel" in trial.reason) == (events, events == [1])
 
 
-async def test_a_login_must_be_answered_in_time(site, monkeypatch):
-    monkeypatch.setattr(asker, "LOGIN_TIMEOUT", 0.1)
+async def test_a_handshake_must_be_answered_in_time(site):
+    site.reply = lambda request: asyncio.sleep(0.5, web.Response())
+    async with listen(site, {"timeout": "50ms"}, expect=TimeoutError) as trial:
+        await trial.until(lambda: trial.logs)
+    assert "no answer to the handshake within 0.05s" in trial.logs[0]
+
+
+async def test_a_login_must_be_answered_in_time(site):
     site.reply = socket(heard=(heard := []))
-    async with listen(site, {"login": "me", "subscribe": "go"}, expect=TimeoutError) as trial:
+    params = {"login": "me", "subscribe": "go", "timeout": 0.2}
+    async with listen(site, params, expect=TimeoutError) as trial:
         await trial.until(lambda: len(heard) >= 2)
     assert (set(heard), "no answer to the login" in trial.logs[0]) == ({"me"}, True)
 

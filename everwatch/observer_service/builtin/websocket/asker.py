@@ -17,7 +17,6 @@ from everwatch.observer_service.builtin.websocket.reader import Reader, Refused,
 from everwatch.observer_service.builtin.websocket.subscriptions import Subscriptions
 from everwatch.observer_service.builtin.websocket.templates import exposed, names_items
 
-LOGIN_TIMEOUT = 10.0
 # Of the refused items, in the observer's reason.
 SHOWN = 5
 
@@ -75,10 +74,10 @@ class Asker:
     async def _log_in(self, answered: asyncio.Event) -> None:
         await self._connection.send(self._params.login)
         try:
-            async with asyncio.timeout(LOGIN_TIMEOUT):
+            async with asyncio.timeout(limit := self._params.timeout):
                 await answered.wait()
         except TimeoutError:
-            raise TimeoutError(f"no answer to the login within {LOGIN_TIMEOUT:g}s") from None
+            raise TimeoutError(f"no answer to the login within {limit:g}s") from None
         await refusals.admitted(self._ctx)
 
     async def _follow(self, changes: AsyncIterator[tuple[frozenset[str], frozenset[str]]]) -> None:

@@ -13,7 +13,6 @@ from everwatch.observer_service.builtin.websocket.params import Params
 if TYPE_CHECKING:
     from everwatch.observer_service.builtin.websocket.client import Socket
 
-TIMEOUT = 10.0
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 
 
@@ -52,7 +51,7 @@ async def _upgrade(ctx: Context, params: Params, url: URL, headers: Mapping[str,
 
     session = await ctx.shared(client.session)
     try:
-        async with asyncio.timeout(TIMEOUT):
+        async with asyncio.timeout(params.timeout):
             socket = await session.ws_connect(
                 url,
                 headers=headers,
@@ -67,7 +66,7 @@ async def _upgrade(ctx: Context, params: Params, url: URL, headers: Mapping[str,
                 autoclose=False,
             )
     except TimeoutError:
-        raise TimeoutError(f"no answer to the handshake within {TIMEOUT:g}s") from None
+        raise TimeoutError(f"no answer to the handshake within {params.timeout:g}s") from None
     # These would quote a whole URL.
     except aiohttp.ClientHttpProxyError as error:
         raise web.HttpError(f"the proxy answered {error.status}") from None

@@ -28,6 +28,7 @@ class Params(Emitting):
     subprotocols: list[Subprotocol] | None = Field(None, description="Offered in the handshake.")
     proxy: HttpUrl | None = Field(None, description="An HTTP proxy to connect through.")
     compression: bool = Field(False, description="Offer deflate, which costs memory.")
+    timeout: Duration = Field(10.0, gt=0, description="For the handshake, and for the login.")
 
     login: Message | None = Field(None, description="Sent first. The rest waits for its answer.")
     logged_in: Messages | None = Field(None, description="Patterns for the answer to the login.")
