@@ -23,6 +23,7 @@ from everwatch.common.postgres.database import (
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import Bell, repeat
+from everwatch.common.util.masking import mask_json
 
 SQL = statements(__file__)
 
@@ -97,6 +98,9 @@ class Relay:
                 return None
             events = [Envelope(*row) for row in await connection.fetch(SQL[statement], *arguments)]
             routed = lock == LOCK_OUTBOX
+            for event in () if routed else events:
+                # A lifecycle event has the observer's labels.
+                event.body = mask_json(event.body.decode()).encode()
             if events and (large := await self._publisher.events(events, routed=routed)):
                 await connection.execute(SQL["set_aside"], *_columns(large)[:5])
         return len(events)
