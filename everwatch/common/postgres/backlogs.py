@@ -23,8 +23,9 @@ async def measure(settings: Settings, database: Database) -> None:
         return
     began, limits = time.monotonic(), (settings.inbox_max_events, int(settings.inbox_max_size))
     async with database.connection(LONG) as connection:
-        await connection.execute(SQL["measure"], *limits)
-        for name, missed in (await connection.fetch(SQL["count_misses"]))[:MOST_NAMED]:
+        locked = await connection.fetchval(SQL["locked"])
+        await connection.execute(SQL["measure"], *limits, locked)
+        for name, missed in (await connection.fetch(SQL["count_misses"], locked))[:MOST_NAMED]:
             logging.getLogger("everwatch").warning(
                 "the inbox of %s is full and takes no events; it has missed %d", name, missed
             )
