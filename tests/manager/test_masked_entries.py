@@ -40,7 +40,7 @@ async def test_items_and_labels_are_shown_masked_and_no_mask_is_stored(api):
     assert [each.name for each in await client.list(item=SHOWN[2])] == ["g.2"]
 
     assert (await client.apply(export.observers)).unchanged == 2
-    edited.entry.labels["more"] = "yes"
+    edited.entry["labels"]["more"] = "yes"
     await client.edit(edited)
     assert (await client.add_items("g", SHOWN)).added == 0
     errors = [
