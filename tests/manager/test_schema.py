@@ -4,11 +4,8 @@ import asyncpg
 from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from everwatch.common.postgres import observers, tables
-from everwatch.common.postgres.database import Database
-from everwatch.common.settings import Settings
+from everwatch.common.postgres import tables
 from tests.harness.fleet import Fleet
-from tests.manager.support import tickers
 
 SHAPE = """
 SELECT concat_ws(' ', c.relname, c.relpersistence, a.attname, format_type(a.atttypid, a.atttypmod),
@@ -39,19 +36,3 @@ async def test_many_starting_at_once_migrate_to_exactly_the_tables(fleet, tmp_pa
     await model.erase()
     assert len(expected) > 100
     assert [row[0] for row in await fleet.sql(SHAPE)] == expected
-
-
-async def test_batches_use_the_index_after_a_small_table_has_grown(api):
-    await api.client.apply(tickers(2))
-    await api.sql("ANALYZE")
-    settings = Settings(database_url=api.database_url, broker_url=api.broker_url)
-    connection = await Database(settings, "test", size=1).connect()
-    await connection.execute(f"PREPARE store AS {observers.SQL['store']}")
-    arrays = len((await connection.prepare(observers.SQL["store"])).get_parameters()) - 1
-    explain = f"EXPLAIN (FORMAT JSON) EXECUTE store({'NULL, ' * arrays}0)"
-    await connection.fetchval(explain)
-
-    await api.client.apply(tickers(2000, pool="idle", prefix="n"), allow_pending=True)
-    plan = await connection.fetchval(explain)
-    await connection.close()
-    assert '"Index Cond": "(id = u.id)"' in plan

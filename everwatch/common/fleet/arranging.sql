@@ -14,16 +14,20 @@ WITH needy AS (
     SELECT id, head, twin FROM everwatch.observers
     WHERE owner = ANY($2::bigint[]) AND target IS NULL AND coalesce(head, twin) IS NOT NULL
     UNION ALL
-    SELECT id, head, twin FROM everwatch.observers
-    WHERE $3 AND pool = $1 AND coalesce(head, twin) IS NOT NULL
+    SELECT id, head, twin FROM everwatch.observers WHERE $3 AND pool = $1 AND head IS NOT NULL
+    UNION ALL
+    SELECT id, head, twin FROM everwatch.observers WHERE $3 AND pool = $1 AND twin IS NOT NULL
 )
 SELECT crowded, id, coalesce(head, least(id, twin)), max_per_service, twin, standby,
     owner, target, ordered OR follows IS NOT NULL OR (owner IS NULL AND status <> 'created')
         OR coalesce(head, twin) IS NULL
 FROM everwatch.observers
-WHERE (head = ANY (ARRAY(SELECT DISTINCT head FROM needy WHERE head IS NOT NULL))
-       OR id = ANY (ARRAY(SELECT unnest(ARRAY[id, twin]) FROM needy WHERE head IS NULL)))
-  AND (owner IS NOT NULL OR status = 'created' OR crowded)
+WHERE id = ANY (ARRAY(
+    SELECT unnest(ARRAY[id, twin]) FROM needy WHERE head IS NULL
+    UNION ALL
+    SELECT id FROM everwatch.observers
+    WHERE head = ANY (ARRAY(SELECT DISTINCT head FROM needy WHERE head IS NOT NULL))
+)) AND (owner IS NOT NULL OR status = 'created' OR crowded)
 
 -- name: turns
 -- Those that wait for their turn, and their twins.

@@ -36,10 +36,12 @@ _SESSION = (
     "SET idle_session_timeout = 0; SET client_connection_check_interval = 1000; SET jit = off; "
 )
 # Batches join an array to an index. A plan that was cached while the table was small would scan
-# it whole instead, and tables here grow a thousandfold between two runs of ANALYZE.
+# it whole instead, and tables here grow a thousandfold between two runs of ANALYZE. With
+# each row read priced high, looking ten rows up is cheaper than any scan of more than ten.
 _INDEX_PLANS = (
     "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; "
-    "SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off"
+    "SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off; "
+    "SET cpu_index_tuple_cost = 100"
 )
 # Data, integrity and syntax errors: repeating the call cannot help.
 _OUR_FAULT = ("21", "22", "23", "42")
