@@ -15,10 +15,11 @@ RETURNING rebind,
         )
     ) AS waiting,
     ARRAY(
-        SELECT pool FROM everwatch.observers WHERE crowded OR turn_at IS NOT NULL
-        UNION SELECT pool FROM everwatch.observers
-        WHERE owner IS NULL AND status = 'created' AND target IS NULL
-          AND coalesce(head, twin) IS NOT NULL
+        SELECT DISTINCT pool FROM everwatch.observers
+        WHERE crowded OR turn_at IS NOT NULL OR (
+            coalesce(head, twin) IS NOT NULL
+            AND owner IS NULL AND status = 'created' AND target IS NULL
+        )
     ) AS unsettled,
     ARRAY(
         SELECT pool FROM everwatch.services

@@ -12,7 +12,8 @@ SELECT id, name FROM everwatch.observers WHERE id = ANY($1::bigint[])
 SELECT FROM everwatch.observers WHERE id = ANY($1::bigint[]) ORDER BY id FOR UPDATE
 
 -- name: store
--- Writes what the lifecycle decided, and appends it to the history.
+-- Writes what the lifecycle decided, and appends it to the history. The busiest statements unnest
+-- in a select list, since in FROM each array is first copied into a table of its own.
 WITH changed AS (
     UPDATE everwatch.observers o
     SET event = u.event, changes = o.changes + 1, status = u.status, reason = u.reason,
@@ -23,10 +24,12 @@ WITH changed AS (
         failing = u.failing, grave = CASE WHEN u.status = 'deleted' THEN o.id ELSE o.grave END,
         changed_at = CASE WHEN (u.status, u.failing) = (o.status, o.failing) THEN o.changed_at
                           ELSE now() END
-    FROM unnest(
-        $1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bool[],
-        $8::bigint[], $9::text[], $10::bigint[], $11::int[], $12::bigint[], $13::int[],
-        $14::float8[], $15::int[], $16::bool[], $17::bool[], $18::text[], $19::text[], $20::bool[]
+    FROM (
+        SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
+            unnest($5::text[]), unnest($6::bigint[]), unnest($7::bool[]), unnest($8::bigint[]),
+            unnest($9::text[]), unnest($10::bigint[]), unnest($11::int[]), unnest($12::bigint[]),
+            unnest($13::int[]), unnest($14::float8[]), unnest($15::int[]), unnest($16::bool[]),
+            unnest($17::bool[]), unnest($18::text[]), unnest($19::text[]), unnest($20::bool[])
     ) u(id, event, status, reason, wanted, generation, ordered, owner, service, target, seq, ticket,
         attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
     WHERE o.id = u.id
@@ -90,8 +93,10 @@ WITH me AS (
                 OFFSET 0
             ) waits
         )
-    FROM me, unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::bool[])
-        u(id, ticket, epoch, note, isolate), LATERAL (
+    FROM me, (
+            SELECT unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::bigint[]),
+                unnest($5::text[]), unnest($6::bool[])
+        ) u(id, ticket, epoch, note, isolate), LATERAL (
             -- Every condition stands in here. On `o`, they would look so selective to a plan
             -- made for a small table that it began with a scan of all of that.
             SELECT id FROM everwatch.observers f
@@ -107,23 +112,29 @@ WITH me AS (
             FOR NO KEY UPDATE SKIP LOCKED
         ) free
     WHERE o.id = free.id
-    RETURNING o.*
+    RETURNING {claimed}, o.changes, o.event, o.status, o.reason, o.service
 ), {log}
-SELECT {claimed} FROM changed
+SELECT id, epoch, name, kind, spec, attempt, wait, told, failing, trace, isolated, stateful,
+    state_version, has_kin, seen
+FROM changed
 
 -- name: claimed
-id, epoch, name, kind, spec::text, attempt,
-coalesce(greatest(0, date_part('epoch', due_at - now())), 0) AS wait, status = 'processing' AS told,
-failing, trace, isolated, stateful, state_version, coalesce(head, twin) IS NOT NULL AS has_kin
+o.id, o.epoch, o.name, o.kind, o.spec::text, o.attempt,
+coalesce(greatest(0, date_part('epoch', o.due_at - now())), 0) AS wait,
+o.status = 'processing' AS told, o.failing, o.trace, o.isolated, o.stateful, o.state_version,
+coalesce(o.head, o.twin) IS NOT NULL AS has_kin,
+-- Up to when earlier copies had data and sent it on. Postgres loses the beats in a crash.
+CASE WHEN o.epoch > 1 THEN date_part('epoch', coalesce(
+    (SELECT least(b.at, b.sent) FROM everwatch.beats b WHERE b.observer = o.id), o.created_at
+)) END AS seen
 
 -- name: free
 LATERAL (SELECT id FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED) free
 
 -- name: inspect
-SELECT owner, ticket, ordered,
-    owner IS NULL AND coalesce(head, twin) IS NOT NULL AND target IS DISTINCT FROM $2 AS elsewhere,
-    {claimed}
-FROM everwatch.observers WHERE id = ANY($1::bigint[])
+SELECT {claimed}, owner, ticket, ordered,
+    owner IS NULL AND coalesce(head, twin) IS NOT NULL AND target IS DISTINCT FROM $2 AS elsewhere
+FROM everwatch.observers o WHERE id = ANY($1::bigint[])
 
 -- name: vouch
 UPDATE everwatch.observers o SET checked = u.digest
@@ -182,8 +193,9 @@ UPDATE everwatch.observers o
 SET commit_seq = greatest(o.commit_seq, u.number), stateful = o.stateful OR u.stateful,
     state_version = CASE WHEN u.stateful THEN o.run_version ELSE o.state_version END,
     back_to = CASE WHEN u.stateful AND o.run_version <= o.back_to THEN NULL ELSE o.back_to END
-FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bool[]) u(id, epoch, number, stateful),
-LATERAL (
+FROM (
+    SELECT unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::bigint[]), unnest($5::bool[])
+) u(id, epoch, number, stateful), LATERAL (
     SELECT id, commit_seq FROM everwatch.observers WHERE id = u.id FOR NO KEY UPDATE SKIP LOCKED
 ) free
 WHERE o.id = free.id AND o.epoch = u.epoch AND o.owner IS NOT DISTINCT FROM $1
@@ -217,8 +229,9 @@ WITH changed AS (
            CASE WHEN u.follows IS NULL THEN $8 ELSE $9 END,
            'created', e.epoch, $10::text, $11::jsonb -> u.pool ->> u.kind,
            CASE WHEN $10 IS NOT NULL THEN e.epoch END
-    FROM unnest(
-        $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::bigint[]
+    FROM (
+        SELECT unnest($1::text[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
+            unnest($5::text[]), unnest($6::bigint[]), unnest($7::bigint[])
     ) u(name, kind, pool, spec, labels, ticket, follows),
     LATERAL (
         SELECT greatest(max(o.epoch), (SELECT epoch_floor FROM everwatch.fleet WHERE id = 1)) AS epoch

@@ -222,7 +222,12 @@ observers = table(
     partial("observers_members", "head", "number", where="head IS NOT NULL"),
     partial("observers_room", "head", "size", where="size > 0"),
     partial("observers_redealt", "owner", where="dealt <> heard"),
-    partial("observers_unsettled", "pool", where="crowded OR turn_at IS NOT NULL"),
+    partial(
+        "observers_unsettled",
+        "pool",
+        where="crowded OR turn_at IS NOT NULL OR (coalesce(head, twin) IS NOT NULL "
+        "AND owner IS NULL AND status = 'created' AND target IS NULL)",
+    ),
     Index("observers_name", "name", "grave", unique=True),
     partial("observers_owner", "owner", where="owner IS NOT NULL"),
     partial("observers_waiting", "pool", where="owner IS NULL AND status = 'created'"),

@@ -41,6 +41,7 @@ def _begin(row: Any) -> Begin:
     who = row["id"], row["epoch"], row["name"], row["kind"], row["spec"].encode()
     begin = Begin(*who, row["attempt"], row["wait"], announced=row["told"], trace=row["trace"])
     begin.state_version, begin.failing = row["state_version"], row["failing"]
+    begin.seen = row["seen"]
     return begin
 
 
@@ -104,9 +105,6 @@ class Ownership:
                 await shares.fill(connection, directed)
             begins = (begin for begin, _ in claims.won.values())
             await stored_secrets.attach(connection, self._keyring, begins)
-            if again := [id for id, (begin, _) in claims.won.items() if begin.epoch > 1]:
-                for id, seen in await connection.fetch(SQL["seen"], again):
-                    claims.won[id][0].seen = seen
             if stateful:
                 claims.stateful = dict(map(tuple, await connection.fetch(SQL["sizes"], stateful)))
         return claims

@@ -2,12 +2,6 @@
 SELECT id FROM unnest($1::bigint[]) u(id)
 WHERE NOT EXISTS (SELECT FROM everwatch.services WHERE id = u.id AND live_name IS NOT NULL)
 
--- name: seen
--- Up to when earlier copies had data and sent it on. Postgres loses the beats in a crash.
-SELECT o.id, date_part('epoch', coalesce(least(b.at, b.sent), o.created_at))::float8
-FROM everwatch.observers o LEFT JOIN everwatch.beats b ON b.observer = o.id
-WHERE o.id = ANY($1::bigint[])
-
 -- name: sizes
 SELECT observer, sum(length(value) + 200) FROM everwatch.state WHERE observer = ANY($1::bigint[])
 GROUP BY observer

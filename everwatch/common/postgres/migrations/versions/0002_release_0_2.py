@@ -112,7 +112,9 @@ def _groups() -> None:
     _index("observers", "members", "head, number", "head IS NOT NULL")
     _index("observers", "room", "head, size", "size > 0")
     _index("observers", "redealt", "owner", "dealt <> heard")
-    _index("observers", "unsettled", "pool", "crowded OR turn_at IS NOT NULL")
+    unplaced = "owner IS NULL AND status = 'created' AND target IS NULL"
+    where = f"crowded OR turn_at IS NOT NULL OR (coalesce(head, twin) IS NOT NULL AND {unplaced})"
+    _index("observers", "unsettled", "pool", where)
     _create("items", f"head bigint, item {KEY}, observer bigint NOT NULL, PRIMARY KEY (head, item)")
     op.execute("CREATE INDEX items_observer ON everwatch.items (observer)")
 
@@ -182,9 +184,10 @@ def _streams() -> None:
     _add("beats", "sent timestamptz")
     _add("outbox", "ids text", "more int NOT NULL DEFAULT 0")
     _index("outbox", "batches", "more", "more > 0")
-    # A row stays for milliseconds, so compressing it would only cost time.
-    for name in ("body", "ids"):
-        op.execute(f"ALTER TABLE everwatch.outbox ALTER {name} SET STORAGE EXTERNAL")
+    # Their rows stay for moments, so compressing them would only cost time.
+    for table, names in {"outbox": ("body", "ids"), "announcements": ("observers", "ns")}.items():
+        for name in names:
+            op.execute(f"ALTER TABLE everwatch.{table} ALTER {name} SET STORAGE EXTERNAL")
     _add("inbox", f"scope {KEY} DEFAULT ''")
     op.drop_index("inbox_event", "inbox", schema=SCHEMA)
     op.execute("CREATE UNIQUE INDEX inbox_event ON everwatch.inbox (observer, event_id, scope)")
