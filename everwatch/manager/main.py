@@ -93,13 +93,13 @@ async def _work(manager: Manager) -> None:
     gc.set_threshold(50_000, 20, 20)
     states = Link(manager.installation.dial, "reports", partial(reports.consume, manager))
     async with asyncio.TaskGroup() as tasks:
-        for part in (manager.duties, manager.statuses, manager.switchboard, manager.broker, states):
+        for part in (manager.duties, manager.statuses, manager.call_router, manager.broker, states):
             tasks.create_task(part.run())
         tasks.create_task(rollout_runner.run(manager))
         tasks.create_task(retention.run(manager))
         # Starts that are dispatched before the first connection would wait for upkeep.
         for _ in range(50):
-            if manager.publisher.healthy and manager.switchboard.connected:
+            if manager.publisher.healthy and manager.call_router.connected:
                 break
             await asyncio.sleep(0.01)
         manager.ready = True

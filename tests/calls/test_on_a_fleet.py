@@ -11,7 +11,7 @@ import pytest
 import everwatch
 from everwatch.common.model import calls
 from everwatch.common.rabbitmq.call_line import key_of
-from everwatch.manager.core.switchboard import FRESH
+from everwatch.manager.core.call_router import FRESH
 from tests.harness import eventually
 
 KINDS = ["tests.calls.kinds"]

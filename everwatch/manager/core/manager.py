@@ -13,8 +13,8 @@ from everwatch.common.postgres.observers import ORDER_PATIENCE
 from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
+from everwatch.manager.core.call_router import CallRouter
 from everwatch.manager.core.health import Health
-from everwatch.manager.core.switchboard import Switchboard
 from everwatch.manager.core.troubles import BrokerWatch
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
@@ -34,7 +34,7 @@ class Manager:
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)
         self.health = Health(self.writes, settings.term)
-        self.switchboard = Switchboard(self.installation, self.writes)
+        self.call_router = CallRouter(self.installation, self.writes)
         self.broker = BrokerWatch(self.publisher, settings.tick)
         self._cover = Cover(self.reads, self.writes)
         self.rollouts = Bell()
@@ -50,7 +50,7 @@ class Manager:
         async with self._turn, transaction as connection:
             changes = EntryChanges(connection, self.catalog)
             yield changes
-        self.switchboard.forget_places()
+        self.call_router.forget_places()
         self.publisher.dispatch(changes.dispatch)
         for pool in changes.unsettled:
             # Upkeep would do it too, a tick later.

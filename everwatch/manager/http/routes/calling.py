@@ -18,7 +18,7 @@ from everwatch.common.model.call_errors import CallError, error_for, timed_out
 from everwatch.common.model.spec import Strict
 from everwatch.common.util.loops import chunks_by
 from everwatch.common.util.units import Duration
-from everwatch.manager.core.switchboard import Call, Switchboard, now
+from everwatch.manager.core.call_router import Call, CallRouter, now
 from everwatch.manager.http import tail
 from everwatch.manager.http.calls import MIB, QuickRoute, TheManager, reply, router
 from everwatch.manager.http.problems import problem
@@ -56,7 +56,7 @@ routes = router(CallRoute)
 @routes.post("/v1/calls", include_in_schema=False)
 async def call_many(manager: TheManager, body: Any) -> Response:
     """What `Client` uses."""
-    return _Answers(manager.switchboard, body)
+    return _Answers(manager.call_router, body)
 
 
 @routes.post("/v1/observers/{name}/calls", response_model=Answered)
@@ -66,7 +66,7 @@ async def call(manager: TheManager, name: str, body: OneCall) -> Response:
     try:
         data, until = calls.dump(body.data), now() + body.timeout
         made = Call(name, body.method, data, until, lambda *outcome: ended.set_result(outcome))
-        manager.switchboard.put(made, body.timeout)
+        manager.call_router.put(made, body.timeout)
         outcome, said = await asyncio.shield(ended)
         if outcome == calls.LATE:
             raise timed_out(name, body.method, body.timeout)
@@ -80,8 +80,8 @@ async def call(manager: TheManager, name: str, body: OneCall) -> Response:
 class _Answers(Response):
     """Lines of results, each as soon as there are any, so that no call waits for another."""
 
-    def __init__(self, switchboard: Switchboard, batch: calls.Batch) -> None:
-        self._clock, self._left = switchboard.clock, len(batch.calls)
+    def __init__(self, call_router: CallRouter, batch: calls.Batch) -> None:
+        self._clock, self._left = call_router.clock, len(batch.calls)
         self._ready: list[tuple[int, str, Raw]] = []
         self._arrived = asyncio.Event()
         at = now()
@@ -93,7 +93,7 @@ class _Answers(Response):
                 continue
             try:
                 made = Call(asked.name, asked.method, bytes(asked.data), until, done)
-                switchboard.put(made, asked.timeout)
+                call_router.put(made, asked.timeout)
             except CallError as error:
                 done(error.code, str(error).encode())
 

@@ -58,7 +58,7 @@ class Call:
         self.declined: Reply | None = None
 
 
-class Switchboard:
+class CallRouter:
     def __init__(self, installation: Installation, database: Database) -> None:
         self.clock = secrets.token_hex(8)
         self._names, self._database = installation.names, database
