@@ -17,7 +17,7 @@ from everwatch.common.model import call_errors as errors
 from everwatch.common.model import calls
 from everwatch.common.model.calls import FarClock, Reply, Request, Requests
 from everwatch.common.postgres.database import Database
-from everwatch.common.rabbitmq.call_line import CallLine, key_of
+from everwatch.common.rabbitmq.call_link import CallLink, key_of
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, repeat, together
 from everwatch.manager.store import whereabouts
@@ -62,7 +62,7 @@ class CallRouter:
     def __init__(self, installation: Installation, database: Database) -> None:
         self.clock = secrets.token_hex(8)
         self._names, self._database = installation.names, database
-        self._line = CallLine(installation.dial, self._names, None, self._received, self._lost)
+        self._link = CallLink(installation.dial, self._names, None, self._received, self._lost)
         self._lookups = Batcher(self._look_up, 5000)
         self._outgoing: Batcher[Call] = Batcher(
             self._send, calls.BATCH_BYTES, lambda call: len(call.data) + calls.OVERHEAD
@@ -75,11 +75,11 @@ class CallRouter:
 
     async def run(self) -> None:
         review = repeat("reviewing calls", self._review, REVIEW_EVERY)
-        await together(self._line.run(), self._lookups.run(), self._outgoing.run(), review)
+        await together(self._link.run(), self._lookups.run(), self._outgoing.run(), review)
 
     @property
     def connected(self) -> bool:
-        return self._line.up.is_set()
+        return self._link.up.is_set()
 
     def forget_places(self) -> None:
         """So that a call that follows an order cannot overtake it."""
@@ -92,7 +92,7 @@ class CallRouter:
             raise errors.Busy(f"this manager has {self._count:,} calls in flight; add a manager")
         if self._bytes + len(call.data) > calls.MOST_BYTES_A_MANAGER:
             raise errors.Busy(f"this manager has {self._bytes >> 20} MiB of calls in flight")
-        if self._line.blocked:
+        if self._link.blocked:
             raise errors.Busy("RabbitMQ takes no messages; it is short of memory or disk")
         self._count, self._bytes = self._count + 1, self._bytes + len(call.data)
         call.timer = asyncio.get_running_loop().call_later(timeout, self._expire, call, timeout)
@@ -173,12 +173,12 @@ class CallRouter:
             elif not call.over:
                 by_service[call.place.service].append(self._request(call, at))
         messages = [
-            (key_of(service), calls.encode(Requests(self._line.queue, service, requests)))
+            (key_of(service), calls.encode(Requests(self._link.queue, service, requests)))
             for service, requests in by_service.items()
         ]
         if messages:
             with suppress(Unavailable):
-                await self._line.send(self._names.stop, messages)
+                await self._link.send(self._names.stop, messages)
 
     def _request(self, call: Call, at: float) -> Request:
         """For a service whose clock we have not read, it only asks for a reading."""

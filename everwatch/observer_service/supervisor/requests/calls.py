@@ -8,7 +8,7 @@ from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import calls
 from everwatch.common.model.call_errors import Busy
 from everwatch.common.model.calls import Replies, Reply, Request
-from everwatch.common.rabbitmq.call_line import CallLine
+from everwatch.common.rabbitmq.call_link import CallLink
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, together
 from everwatch.observer_service.ipc import kernel, wire
@@ -21,7 +21,7 @@ MOST_UNREAD = 64 * 2**20
 class Calls:
     def __init__(self, installation: Installation, me: int, slots: Mapping[int, Slot]) -> None:
         self._me, self._slots = me, slots
-        self._line = CallLine(installation.dial, installation.names, me, self._received)
+        self._link = CallLink(installation.dial, installation.names, me, self._received)
         self.replies: Batcher[wire.Replied] = Batcher(
             self._send, calls.BATCH_BYTES, lambda each: len(each.reply.body) + calls.OVERHEAD
         )
@@ -29,7 +29,7 @@ class Calls:
         self._seen: dict[str, tuple[int, float]] = {}
 
     async def run(self) -> None:
-        await together(self._line.run(), self.replies.run())
+        await together(self._link.run(), self.replies.run())
 
     def _received(self, body: bytes) -> None:
         batch, now = calls.decode_requests(body), kernel.now()
@@ -59,11 +59,11 @@ class Calls:
         return None
 
     async def _send(self, batch: list[wire.Replied]) -> None:
-        await self._line.up.wait()
+        await self._link.up.wait()
         by_sender = defaultdict(list)
         for each in batch:
             by_sender[each.sender].append(each.reply)
         now = kernel.now()
         messages = [(to, calls.encode(Replies(self._me, now, r))) for to, r in by_sender.items()]
         with suppress(Unavailable):
-            await self._line.send("", messages)
+            await self._link.send("", messages)

@@ -32,7 +32,7 @@ def key_of(service: int) -> str:
     return f"calls.{service}"
 
 
-class CallLine:
+class CallLink:
     def __init__(
         self,
         dial: Dial,
