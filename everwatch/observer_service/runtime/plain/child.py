@@ -18,20 +18,20 @@ from everwatch.observer_service.ipc.kernel import disown
 from everwatch.observer_service.runtime import signals
 from everwatch.observer_service.runtime.plain.context import PlainContext
 from everwatch.observer_service.runtime.plain.frames import Verb
-from everwatch.observer_service.runtime.plain.line import ATTEMPT, Line
+from everwatch.observer_service.runtime.plain.parent import ATTEMPT, Parent
 from everwatch.observer_service.runtime.spawning import family
 
 
 class _Forward(logging.Handler):
     """The parent writes each line as the observer's, and keeps it for `everwatch logs`."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, parent: Parent) -> None:
         super().__init__()
-        self._line = line
+        self._parent = parent
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self._line.tell(ATTEMPT, "log", record.name, record.levelno, logs.render(record))
+            self._parent.tell(ATTEMPT, "log", record.name, record.levelno, logs.render(record))
         except Exception:
             self.handleError(record)
 
@@ -40,14 +40,14 @@ def live(function: Callable[[Any], Any], real: Context, connection: socket.socke
     """Call it just after the fork, with SIGTERM blocked. Threads that are left end with it."""
     status = 1
     try:
-        line = _settle_in(real, connection)
+        parent = _settle_in(real, connection)
         try:
-            error = _call(function, real, line)
-            line.cancelled = True
+            error = _call(function, real, parent)
+            parent.cancelled = True
         except asyncio.CancelledError as late:
             error = late
         flush()
-        line.send(Verb.END, 0, error)
+        parent.send(Verb.END, 0, error)
         status = 0
     finally:
         os._exit(status)
@@ -59,32 +59,32 @@ def flush() -> None:
             stream.flush()
 
 
-def _call(function: Callable[[Any], Any], real: Context, line: Line) -> BaseException | None:
+def _call(function: Callable[[Any], Any], real: Context, parent: Parent) -> BaseException | None:
     try:
         with ExitStack() as exits:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-            if inspect.isawaitable(function(PlainContext(real, line, exits))):
+            if inspect.isawaitable(function(PlainContext(real, parent, exits))):
                 raise Fatal("it returned an awaitable: make it an `async def`")
     except BaseException as error:
         return error
     return None
 
 
-def _settle_in(real: Context, connection: socket.socket) -> Line:
+def _settle_in(real: Context, connection: socket.socket) -> Parent:
     asyncio._set_running_loop(None)
     signal.set_wakeup_fd(-1)
     _drop_servers()
     # A fork of the function's own must not hide this process's death.
     os.register_at_fork(after_in_child=lambda: disown(connection.fileno()))
-    line = Line(connection)
-    signals.on_ending(line.cancel)
+    parent = Parent(connection)
+    signals.on_ending(parent.cancel)
     # Ctrl-C reaches the parent too, which decides.
     signal.signal(signal.SIGINT, lambda *_: None)
     signals.reserve()
-    family.rely_on(lambda: line.ask(ATTEMPT, "guard"))
+    family.rely_on(lambda: parent.ask(ATTEMPT, "guard"))
     masking.writers_secrets = lambda: real._copy.hidden
-    logging.getLogger().handlers = [_Forward(line)]
-    return line
+    logging.getLogger().handlers = [_Forward(parent)]
+    return parent
 
 
 def _drop_servers() -> None:

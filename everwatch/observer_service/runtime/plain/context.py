@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from everwatch.observer_service.api.context import Context
-from everwatch.observer_service.runtime.plain.line import CONTEXT, STATE, Line
+from everwatch.observer_service.runtime.plain.parent import CONTEXT, STATE, Parent
 
 # The fork's own copy of the real context knows these as well as the parent does.
 _LOCAL = {"name", "epoch", "log", "budget", "mask"}
@@ -20,35 +20,35 @@ BEAT_EVERY = 0.001
 class PlainContext:
     """Every name of `Context`, with no `await`: its calls block, and any thread may make them."""
 
-    def __init__(self, real: Context, line: Line, exits: ExitStack) -> None:
-        self._real, self._line, self._exits = real, line, exits
+    def __init__(self, real: Context, parent: Parent, exits: ExitStack) -> None:
+        self._real, self._parent, self._exits = real, parent, exits
         self._shared: dict[Callable[[], Any], Any] = {}
         self._sharing = threading.RLock()
         self._beaten = 0.0
         self._reported: tuple[str, bool] | None = None
-        self.state: Mapping[str, Any] = _State(line)
+        self.state: Mapping[str, Any] = _State(parent)
 
     def __getattr__(self, name: str) -> Any:
         if name in _LOCAL:
             return getattr(self._real, name)
         if name.startswith("_") or not hasattr(Context, name):
             raise AttributeError(f"ctx has no attribute {name!r}")
-        call = partial(self._line.ask, CONTEXT, name)
+        call = partial(self._parent.ask, CONTEXT, name)
         return call if inspect.isfunction(getattr(Context, name)) else call()
 
     def beat(self) -> None:
         if (now := time.monotonic()) > self._beaten + BEAT_EVERY:
             self._beaten = now
-            self._line.tell(CONTEXT, "beat")
+            self._parent.tell(CONTEXT, "beat")
 
     def report(self, text: str, ok: bool = True) -> None:
         if (word := (str(text), bool(ok))) != self._reported:
             self._reported = word
-            self._line.tell(CONTEXT, "report", *word)
+            self._parent.tell(CONTEXT, "report", *word)
 
     def hide(self, secret: str) -> None:
         self._real.hide(secret)
-        self._line.tell(CONTEXT, "hide", secret)
+        self._parent.tell(CONTEXT, "hide", secret)
 
     def shared(self, factory: Callable[[], Any]) -> Any:
         """What `factory` makes, once for this process, which ends with the attempt."""
@@ -63,8 +63,8 @@ class PlainContext:
 
 
 class _State(Mapping[str, Any]):
-    def __init__(self, line: Line) -> None:
-        self._ask = partial(line.ask, STATE)
+    def __init__(self, parent: Parent) -> None:
+        self._ask = partial(parent.ask, STATE)
 
     def __getitem__(self, key: str) -> Any:
         return self._ask("__getitem__", key)

@@ -19,7 +19,7 @@ from everwatch.observer_service.runtime.plain.frames import HEADER, Late, Refere
 CONTEXT, STATE, ATTEMPT = "context", "state", "attempt"
 
 
-class Line:
+class Parent:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._numbers = itertools.count(1)
@@ -30,7 +30,7 @@ class Line:
         self._cancel_due = self.cancelled = False
         # References that were collected. A finaliser may run anywhere, so it must not send.
         self.dropped: list[int] = []
-        threading.Thread(target=self._listen, name="everwatch line", daemon=True).start()
+        threading.Thread(target=self._listen, name="everwatch parent", daemon=True).start()
 
     def cancel(self) -> None:
         """Raise in the main thread, once, and not half way through a frame."""
@@ -110,20 +110,20 @@ class Line:
 class _Remote(Iterator[Any]):
     """An async iterator or a context manager of the parent's."""
 
-    def __init__(self, line: Line, number: int) -> None:
-        self._line, self._number = line, number
+    def __init__(self, parent: Parent, number: int) -> None:
+        self._parent, self._number = parent, number
 
     def __next__(self) -> Any:
         try:
-            return self._line.ask(self._number, "__anext__")
+            return self._parent.ask(self._number, "__anext__")
         except StopAsyncIteration:
             raise StopIteration from None
 
     def __enter__(self) -> Any:
-        return self._line.ask(self._number, "__enter__")
+        return self._parent.ask(self._number, "__enter__")
 
     def __exit__(self, raised: object, *_: object) -> None:
-        self._line.ask(ATTEMPT, "leave", self._number, raised is not None)
+        self._parent.ask(ATTEMPT, "leave", self._number, raised is not None)
 
     def __del__(self) -> None:
-        self._line.dropped.append(self._number)
+        self._parent.dropped.append(self._number)
