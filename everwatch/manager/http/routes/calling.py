@@ -20,8 +20,8 @@ from everwatch.common.util.loops import chunks_by
 from everwatch.common.util.units import Duration
 from everwatch.manager.core.call_router import Call, CallRouter, now
 from everwatch.manager.http import tail
-from everwatch.manager.http.calls import MIB, QuickRoute, TheManager, reply, router
 from everwatch.manager.http.problems import problem
+from everwatch.manager.http.route import MIB, QuickRoute, TheManager, reply, router
 from everwatch.manager.util.problems import decode
 
 _HEADERS = [

@@ -16,7 +16,7 @@ from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection
 from everwatch.common.util.masking import mask_json
 from everwatch.manager.core.manager import Manager
-from everwatch.manager.http.calls import MAX_ID, TheManager, router
+from everwatch.manager.http.route import MAX_ID, TheManager, router
 from everwatch.manager.planning.hiding import MASKED
 from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages

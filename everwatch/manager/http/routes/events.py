@@ -12,7 +12,7 @@ from everwatch.common.fleet import outbox
 from everwatch.common.model.events import Envelope, Event, dump_value
 from everwatch.common.model.spec import Name, Pattern, Strict
 from everwatch.manager.http import tail
-from everwatch.manager.http.calls import TheManager, router
+from everwatch.manager.http.route import TheManager, router
 from everwatch.manager.util.problems import Rejection
 
 routes = router()

@@ -9,7 +9,7 @@ from everwatch.common.api import Item, ItemsChange, ItemsChanged, Page
 from everwatch.common.model.spec import Strict, Text
 from everwatch.common.postgres import observers
 from everwatch.common.util.masking import mask_urls
-from everwatch.manager.http.calls import BulkRoute, TheManager, router
+from everwatch.manager.http.route import BulkRoute, TheManager, router
 from everwatch.manager.operations import hidden_items
 from everwatch.manager.store import kin, lookup
 from everwatch.manager.util.problems import Rejection, shown

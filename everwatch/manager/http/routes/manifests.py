@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from everwatch.common.api import Applied, Apply, Budget, Manifest, Page, Rollout
 from everwatch.common.model.spec import MAX_ENTRIES, Strict, Text
-from everwatch.manager.http.calls import MAX_ID, MIB, BulkRoute, TheManager, router
+from everwatch.manager.http.route import MAX_ID, MIB, BulkRoute, TheManager, router
 from everwatch.manager.operations import apply
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import entry_of

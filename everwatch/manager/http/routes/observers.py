@@ -11,7 +11,7 @@ from everwatch.common.api import Matching, Observer, ObserverDetail, Page, Revis
 from everwatch.common.model.lifecycle import Status
 from everwatch.common.model.spec import Entry, Strict, Text
 from everwatch.manager.core.manager import Manager
-from everwatch.manager.http.calls import MAX_ID, QuickRoute, TheManager, reply, router
+from everwatch.manager.http.route import MAX_ID, QuickRoute, TheManager, reply, router
 from everwatch.manager.operations import apply, hidden_items, revisions, views
 from everwatch.manager.planning.hiding import entry_of
 from everwatch.manager.store import listing, lookup, selectors

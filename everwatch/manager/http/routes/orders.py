@@ -5,7 +5,7 @@ from typing import Any
 
 from everwatch.common.api import Downgrade, Observer, Order, Ordered, Progress, Selection
 from everwatch.common.postgres.database import Connection
-from everwatch.manager.http.calls import BulkRoute, TheManager, router
+from everwatch.manager.http.route import BulkRoute, TheManager, router
 from everwatch.manager.operations import views
 from everwatch.manager.store import listing, lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector

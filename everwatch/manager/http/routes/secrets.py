@@ -10,7 +10,7 @@ from everwatch.common.api import Page, Rekeyed, Secret, SecretChanged, SecretVal
 from everwatch.common.model.spec import Strict, Text
 from everwatch.common.postgres import tables
 from everwatch.common.util.masking import SECRET_NAME, SECRET_NAME_RULE
-from everwatch.manager.http.calls import TheManager, router
+from everwatch.manager.http.route import TheManager, router
 from everwatch.manager.operations import secrets
 from everwatch.manager.store.queries import Pages
 from everwatch.manager.util.problems import Rejection

@@ -22,7 +22,7 @@ from everwatch.common.model.spec import Strict
 from everwatch.common.util.errors import nearest
 from everwatch.manager.core import troubles
 from everwatch.manager.core.manager import Manager
-from everwatch.manager.http.calls import TheManager, router
+from everwatch.manager.http.route import TheManager, router
 from everwatch.manager.operations import rebalancing
 from everwatch.manager.store import fleet
 from everwatch.manager.util.problems import Rejection, shown
