@@ -44,16 +44,16 @@ class Code:
         """Why the code does not import, if it does not."""
         settings, report = self._stack.service_settings, self._stack.folder / "imports.json"
         report.unlink(missing_ok=True)
-        command = [sys.executable, "-P", "-m", "everwatch.cli.local.probe", str(report)]
+        command = [sys.executable, "-P", "-m", "everwatch.cli.local.import_check", str(report)]
         log = self._stack.logs / "imports.log"
         log.unlink(missing_ok=True)
-        probe = Child("importing", [*command, *settings.imports], log, env=for_runner(settings))
+        check = Child("importing", [*command, *settings.imports], log, env=for_runner(settings))
         try:
-            status = await asyncio.wait_for(probe.wait(), settings.import_timeout)
+            status = await asyncio.wait_for(check.wait(), settings.import_timeout)
         except TimeoutError:
             return f"importing took more than {format_duration(settings.import_timeout)}"
         finally:
-            await probe.kill()
+            await check.kill()
         if not report.exists():
             return f"importing ended with status {status}; see {log}"
         folders, problem = json.loads(report.read_text(encoding="utf-8"))
