@@ -14,7 +14,7 @@ DEADLINE = 3.0
 _GROW = "BEGIN; CREATE TABLE everwatch.health_probe AS SELECT 1 AS one; ROLLBACK"
 
 
-class Health:
+class PostgresWatch:
     """Anyone may ask, so a test for space that has passed counts for `every` seconds."""
 
     def __init__(self, database: Database, every: float) -> None:

@@ -14,7 +14,7 @@ from everwatch.common.settings import ManagerSettings
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Bell
 from everwatch.manager.core.call_router import CallRouter
-from everwatch.manager.core.health import Health
+from everwatch.manager.core.health import PostgresWatch
 from everwatch.manager.core.troubles import BrokerWatch
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
@@ -33,7 +33,7 @@ class Manager:
         self.publisher = self.duties.publisher
         self.catalog = Catalog(self.writes)
         self.statuses = Statuses(self.writes)
-        self.health = Health(self.writes, settings.term)
+        self.health = PostgresWatch(self.writes, settings.term)
         self.call_router = CallRouter(self.installation, self.writes)
         self.broker = BrokerWatch(self.publisher, settings.tick)
         self._cover = Cover(self.reads, self.writes)
