@@ -22,12 +22,12 @@ class _Server:
     """One process. It runs no observer, so it needs a lifeline but no deadline."""
 
     def __init__(self, settings: ServiceSettings) -> None:
-        self._settings, self._lifeline, self._family = settings, Lifeline(), marks.new_family()
+        self._settings, self._lifeline, self._mark = settings, Lifeline(), marks.new_family()
         self._control, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.setblocking(False)
         with far, self._lifeline.far:
             ends = {"control": far.fileno(), "lifeline": self._lifeline.far.fileno()}
-            self._process: subprocess.Popen[bytes] = launch(settings, ends, self._family)
+            self._process: subprocess.Popen[bytes] = launch(settings, ends, self._mark)
             self._lifeline.tie(self._process.pid)
 
     @property

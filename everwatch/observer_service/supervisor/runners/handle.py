@@ -57,7 +57,7 @@ class Handle:
         self._pipe = Pipe(Up, self._received, self._pipe_closed)
         self.send, self.buffered = self._pipe.send, self._pipe.buffered
         self.solo = solo
-        self._family = marks.new_family()
+        self._mark = marks.new_family()
         self.observers: set[int] = set()
         # Of those that belong to a group or a pair: which, and how many of each there are.
         self._family_of: dict[int, int] = {}
@@ -161,7 +161,7 @@ class Handle:
                 await self._await_hello(self._side)
             await exited.wait()
             # Also those that have left its group must be gone before its observers start again.
-            await asyncio.to_thread(marks.sweep, self._family)
+            await asyncio.to_thread(marks.sweep, self._mark)
             self._collect_sample()
             return self.cause or blame.death(await self._reap(), self._samples)
         finally:
@@ -191,11 +191,11 @@ class Handle:
 
     async def _spawn(self, ends: list[socket.socket]) -> subprocess.Popen[bytes] | Fork | None:
         descriptors = [end.fileno() for end in ends]
-        if self.forks and (fork := await self.forks.fork(descriptors, self._family)):
+        if self.forks and (fork := await self.forks.fork(descriptors, self._mark)):
             return fork
         if self.over:
             return None
-        return launch(self._settings, dict(zip(ENDS, descriptors, strict=True)), self._family)
+        return launch(self._settings, dict(zip(ENDS, descriptors, strict=True)), self._mark)
 
     def _exited(self, pidfd: int, exited: asyncio.Event) -> None:
         self._loop.remove_reader(pidfd)
