@@ -10,7 +10,7 @@ import pytest
 
 import everwatch
 from everwatch.common.model import calls
-from everwatch.common.rabbitmq.call_line import key_of
+from everwatch.common.rabbitmq.call_link import key_of
 from everwatch.manager.core.call_router import FRESH
 from tests.harness import eventually
 

@@ -22,7 +22,7 @@ from everwatch.observer_service.api.errors import Crashed, Fatal
 from everwatch.observer_service.ipc.wire import Forked
 from everwatch.observer_service.runtime.plain import child
 from everwatch.observer_service.runtime.plain.frames import HEADER, Reference, Verb, begin_by, frame
-from everwatch.observer_service.runtime.plain.line import ATTEMPT, CONTEXT, STATE
+from everwatch.observer_service.runtime.plain.parent import ATTEMPT, CONTEXT, STATE
 from everwatch.observer_service.runtime.spawning import family
 
 # The part of the grace after which it is killed. The rest is for what it has left behind.
