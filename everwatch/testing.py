@@ -119,11 +119,11 @@ class Trial:
     @property
     def inbox(self) -> list[Event]:
         """The events that it has not yet acknowledged."""
-        return [event.open(load_value) for event in self._run.mailbox.waiting.values()]
+        return [event.open(load_value) for event in self._run.inbox.waiting.values()]
 
     @property
     def parked(self) -> list[Event]:
-        return [event.open(load_value) for event in self._run.mailbox.parked]
+        return [event.open(load_value) for event in self._run.inbox.parked]
 
     @property
     def items(self) -> frozenset[str]:
@@ -241,7 +241,7 @@ class _Recorded(Standalone):
         return any(matches(pattern, topic) for pattern in patterns or ())
 
     def receive(self, event: Envelope) -> None:
-        self.mailbox.add(event)
+        self.inbox.add(event)
         self.serve()
 
     def publish(self, events: list[Envelope], *, committed: bool) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from everwatch import Refused, exact
-from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.entries import EntryTypes
 from everwatch.cli.manifests.values import Doubtful
 from everwatch.common.model.numbers import Number
 from tests.cli.test_commands import started
@@ -77,4 +77,4 @@ async def test_every_command_carries_numbers_as_they_came(fleet):
             await client.create("b", "hold", {key: value})
     await client.create("b", "hold", {"price": 1.23457e17})
     with pytest.raises(Doubtful):
-        Typist(await client.kinds()).entry({"kind": "hold", "params": {"price": "1.23457E+17"}})
+        EntryTypes(await client.kinds()).entry({"kind": "hold", "params": {"price": "1.23457E+17"}})

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from everwatch.cli.commands.assignments import parameters
 from everwatch.cli.manifests import reading
 from everwatch.cli.manifests.csv_file import parse_csv, write_csv
-from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.entries import EntryTypes
 from everwatch.cli.manifests.reading import Source, read
 from everwatch.cli.manifests.values import Shape
 from everwatch.cli.manifests.writing import write_yaml
@@ -54,7 +54,7 @@ def kind(name, model):
     return Kind(name=name, params_schema=model.model_json_schema(), **fields)
 
 
-TYPIST = Typist([kind("feed", Feed), kind("other", Other)])
+TYPIST = EntryTypes([kind("feed", Feed), kind("other", Other)])
 
 
 @pytest.fixture

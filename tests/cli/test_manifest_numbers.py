@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from everwatch.cli.commands.assignments import json_or_text, parameters
 from everwatch.cli.manifests.csv_file import parse_csv, write_csv
-from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.entries import EntryTypes
 from everwatch.cli.manifests.reading import Source, read
 from everwatch.cli.manifests.writing import write_yaml
 from everwatch.cli.manifests.yaml_file import parse_yaml
@@ -29,7 +29,7 @@ class Fields(BaseModel):
     free: Any = None
 
 
-TYPIST = Typist([kind("k", Fields)])
+TYPIST = EntryTypes([kind("k", Fields)])
 FORMATS = {
     "csv": 'name,kind,params.{}\na,k,"{}"\n',
     "yaml": "- name: a\n  kind: k\n  params:\n    {}: {}\n",

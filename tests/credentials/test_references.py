@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everwatch import EverwatchError, Fatal, literal
-from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.entries import EntryTypes
 from everwatch.cli.manifests.reading import Source
 from everwatch.common.model import references
 from everwatch.observer_service.runtime.secrets import Access, resolve
@@ -57,5 +57,5 @@ def test_a_file_lists_what_each_entry_uses_once_the_defaults_are_merged():
         {"name": "overrides", "params": {"a": "$${secret:escaped}"}},
         {"name": "adds", "params": {"b": ["${secret:own}"]}, "secrets": ["extra"]},
     ]
-    typed = Typist([]).manifest(Source("m", {}, defaults, entries))["observers"]
+    typed = EntryTypes([]).manifest(Source("m", {}, defaults, entries))["observers"]
     assert [each.get("secrets") for each in typed] == [["shared"], None, ["extra", "own", "shared"]]

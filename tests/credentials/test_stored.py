@@ -8,7 +8,7 @@ from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from everwatch import literal
-from everwatch.cli.manifests.entries import Typist
+from everwatch.cli.manifests.entries import EntryTypes
 from everwatch.common.postgres import schema
 from everwatch.common.util.keyring import new_key
 from everwatch.manager.operations.secrets import SQL
@@ -182,5 +182,5 @@ async def test_a_group_gets_its_secret_and_an_item_reads_none(fleet):
         [exported, await client.list(), await client.diff([entry | {"items": ["b"]}])]
     )
     assert not (await client.apply(exported)).updated
-    typed = Typist([]).entry({"name": "g", "kind": "bot", "items": ["${secret:opkey}"]})
+    typed = EntryTypes([]).entry({"name": "g", "kind": "bot", "items": ["${secret:opkey}"]})
     assert "secrets" not in typed

@@ -94,13 +94,13 @@ def _pruning(prune: bool, selector: list[str] | None, most: int | None) -> dict[
 
 
 async def _send(client: "Client", files: list[str], **options: Any) -> "Applied":
-    from everwatch.cli.manifests.entries import Typist
+    from everwatch.cli.manifests.entries import EntryTypes
     from everwatch.cli.manifests.reading import read
 
     if len(files) > 1:
         raise BadParameter("give one file", param_hint="-f")
     source = read(files[0])
-    manifest = Typist(await client.kinds()).manifest(source)
+    manifest = EntryTypes(await client.kinds()).manifest(source)
     try:
         return await client.apply(manifest.pop("observers"), **manifest, **options)
     except Refused as refusal:

@@ -56,7 +56,7 @@ async def create(
 ) -> None:
     """Create an observer."""
     from everwatch.cli.commands.assignments import assignments, parameters
-    from everwatch.cli.manifests.entries import Typist
+    from everwatch.cli.manifests.entries import EntryTypes
 
     given = {
         "name": name,
@@ -73,7 +73,7 @@ async def create(
         "active": active[0] if active and len(active) == 1 else active or None,
     } | {"pool": pool, "stall_after": stall_after, "budget": budget, "isolation": isolation}
     async with connect(timeout) as client:
-        entry = Typist(await client.kinds()).entry(
+        entry = EntryTypes(await client.kinds()).entry(
             {k: v for k, v in given.items() if v is not None}
         )
         made = await client.create(**entry, allow_pending=allow_pending, restore=restore)

@@ -14,7 +14,7 @@ _MOST_FAULTS = 1000
 _BUDGETS = Shape({"additionalProperties": {"additionalProperties": {"type": "string"}}})
 
 
-class Typist:
+class EntryTypes:
     def __init__(self, kinds: Iterable[Kind]) -> None:
         self._entry = Shape(Entry.model_json_schema())
         self._params: dict[tuple[str, str | None], Shape] = {}

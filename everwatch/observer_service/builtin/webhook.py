@@ -48,11 +48,11 @@ class Params(Strict):
 
 async def webhook(ctx: Context, params: Params) -> None:
     """Post each event that it subscribes to, in order, until the receiver has taken it."""
-    courier = _Courier(ctx, params)
+    sender = _Sender(ctx, params)
     async for event in ctx.inbox():
         if not _is_echo(event, ctx.name):
-            await courier.deliver()
-            await ctx.commit({_JAM: None} if courier.past_jam() else None, ack=event)
+            await sender.deliver()
+            await ctx.commit({_JAM: None} if sender.past_jam() else None, ack=event)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class _Jam(msgspec.Struct):
     taken: int = 0
 
 
-class _Courier:
+class _Sender:
     """Posts the event in hand.
 
     A 404 may mean a wrong URL or an event that the receiver has no route for, and nothing in the

@@ -38,7 +38,7 @@ def find_kind(name: str) -> Kind:
     return registry[name]
 
 
-class Mailbox:
+class LocalInbox:
     """An inbox as the tables keep it: each id once, in order, with a count of failures."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class Standalone:
         # As if stored, so they come before the machine's variables.
         self.secrets: dict[str, str] = {}
         self.state_version = kind.info.version
-        self.mailbox = Mailbox()
+        self.inbox = LocalInbox()
         self.items = Items()
         self.fetch: wire.Fetch | None = None
 
@@ -186,7 +186,7 @@ class Standalone:
             case wire.Tried():
                 self.failures = message.attempt
                 if message.in_hand:
-                    self.mailbox.fail(message.in_hand)
+                    self.inbox.fail(message.in_hand)
             case wire.Commit():
                 self.commit(message)
             case wire.Emit():
@@ -195,7 +195,7 @@ class Standalone:
             case wire.Acquire():
                 self.client.answered(wire.Permit(message.call, math.inf))
             case wire.Fetch(after=after) if after:
-                behind = [row for row in self.mailbox.waiting.items() if row[0] > after]
+                behind = [row for row in self.inbox.waiting.items() if row[0] > after]
                 self.client.answered(wire.Fetched(message.call, behind))
             case wire.Fetch():
                 self.fetch = message
@@ -210,14 +210,14 @@ class Standalone:
         if commit.changes:
             self.state_version = self.kind.info.version
         if commit.ack is not None:
-            del self.mailbox.waiting[commit.ack]
+            del self.inbox.waiting[commit.ack]
         self.publish(batches.singles(commit.events), committed=True)
 
     def serve(self) -> None:
         """Answer the open fetch, if there is something to give."""
-        if self.fetch is not None and self.mailbox.waiting:
+        if self.fetch is not None and self.inbox.waiting:
             fetch, self.fetch = self.fetch, None
-            self.client.answered(wire.Fetched(fetch.call, list(self.mailbox.waiting.items())))
+            self.client.answered(wire.Fetched(fetch.call, list(self.inbox.waiting.items())))
 
 
 def _check_names(kind: Kind, params: Mapping[str, Any]) -> None:
