@@ -19,14 +19,14 @@ ROWS_A_TRANSACTION = 1000
 PATIENCE = 0.05
 RETRY_EVERY = 0.25
 
-Told = dict[int, list[Report]]
+Reports = dict[int, list[Report]]
 
 
 class Statuses:
     def __init__(self, database: Database) -> None:
         self._database = database
         # If these are lost with the manager, their services repeat the last of each.
-        self._held: Told = {}
+        self._held: Reports = {}
         self._turn = asyncio.Lock()
 
     async def run(self) -> NoReturn:
@@ -36,7 +36,7 @@ class Statuses:
         if self._held:
             await self.apply({id: [] for id in self._held})
 
-    async def apply(self, told: Told) -> None:
+    async def apply(self, told: Reports) -> None:
         async with self._turn:
             for ids in chunks(sorted(told), ROWS_A_TRANSACTION):
                 due = {id: self._held.get(id, []) + told[id] for id in ids}
@@ -45,7 +45,7 @@ class Statuses:
                     del self._held[id]
                 self._held |= {id: due[id][-observers.HISTORY_LIMIT :] for id in locked}
 
-    async def _store(self, ids: Sequence[int], told: Told) -> set[int]:
+    async def _store(self, ids: Sequence[int], told: Reports) -> set[int]:
         async with self._database.transaction() as connection:
             found, locked = await observers.lock_free(connection, ids, PATIENCE)
             in_order = (sorted(told[row.id], key=attrgetter("epoch", "seq")) for row in found)
