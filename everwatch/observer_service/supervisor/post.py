@@ -6,7 +6,7 @@ from everwatch.common.fleet.duties import Duties
 from everwatch.common.settings import ServiceSettings
 
 
-class Post(NamedTuple):
+class ThisService(NamedTuple):
     settings: ServiceSettings
     me: int
     duties: Duties

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 from everwatch.common.fleet.duties import Duties
 from everwatch.common.fleet.installation import Installation
@@ -20,6 +21,14 @@ from everwatch.common.util.loops import persist
 
 SQL = statements(__file__)
 log = logging.getLogger("everwatch")
+
+
+class ThisService(NamedTuple):
+    """What each part of a session needs to act as this service."""
+
+    settings: ServiceSettings
+    me: int
+    duties: Duties
 
 
 async def register(

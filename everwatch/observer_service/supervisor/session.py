@@ -21,7 +21,7 @@ from everwatch.observer_service.supervisor.lease.postgres import Condition, Leas
 from everwatch.observer_service.supervisor.ownership.handover import Handover
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.repairs import Repairs
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 from everwatch.observer_service.supervisor.requests.questions import Questions
 from everwatch.observer_service.supervisor.requests.routing import Requests
 from everwatch.observer_service.supervisor.resources import Resources
@@ -55,21 +55,21 @@ class Session:
         self._duties = duties = Duties(
             installation, [database], me, lambda *seen: reconciler.looked(*seen)
         )
-        post, trust, changed = Post(settings, me, duties), self._trust, self._trust_changed
-        lease = Lease(post, trust, changed=changed, condition=self._condition, news=self._news)
-        witness = BrokerWitness(post, trust, changed=changed, signalled=self._signalled)
+        this, trust, changed = ThisService(settings, me, duties), self._trust, self._trust_changed
+        lease = Lease(this, trust, changed=changed, condition=self._condition, news=self._news)
+        witness = BrokerWitness(this, trust, changed=changed, signalled=self._signalled)
         reconciler: Reconciler = Reconciler(
-            post,
+            this,
             resources.capacity,
             runners,
             accepting=lambda: self._accepting,
             settle=lambda slot, then: requests.settle(slot, then),
             toggled=lease.renew.ring,
         )
-        requests: Requests = Requests(post, reconciler, tasks)
+        requests: Requests = Requests(this, reconciler, tasks)
         self.reconciler, self.requests, self._lease = reconciler, requests, lease
-        self._repairs = Repairs(post, reconciler, lease, requests.stored)
-        self._handover = Handover(post, reconciler, runners.kinds)
+        self._repairs = Repairs(this, reconciler, lease, requests.stored)
+        self._handover = Handover(this, reconciler, runners.kinds)
         self.questions = Questions(me, database, runners, Keyring(settings.encryption_keys))
         self._malformed = Batcher(self._set_aside)
         self._lapse, self._moves = asyncio.Event(), Bell()

@@ -13,7 +13,7 @@ from everwatch.common.rabbitmq.nodes import WITNESS
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import together
 from everwatch.observer_service.ipc import kernel
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 
 
 class BrokerWitness:
@@ -24,13 +24,13 @@ class BrokerWitness:
 
     def __init__(
         self,
-        post: Post,
+        this: ThisService,
         trust: Trust,
         *,
         changed: Callable[[], None],
         signalled: Callable[[bytes], None],
     ) -> None:
-        self._settings, self._service, duties = post
+        self._settings, self._service, duties = this
         self._names, self._proofs = duties.installation.names, duties.watcher.proofs
         self._trust, self._changed, self._signalled = trust, changed, signalled
         self._link = Link(duties.installation.dial, WITNESS, self._attend, self._lost)

@@ -11,7 +11,7 @@ from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.logs import Outage
 from everwatch.common.util.loops import Bell, pauses
 from everwatch.observer_service.ipc import kernel
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 
 SQL = statements(__file__)
 
@@ -43,15 +43,15 @@ class Lease:
 
     def __init__(
         self,
-        post: Post,
+        this: ThisService,
         trust: Trust,
         *,
         changed: Callable[[], None],
         condition: Callable[[], Condition],
         news: Callable[[News], None],
     ) -> None:
-        self._settings, self._database = post.settings, post.duties.database
-        self._service, self._trust = post.me, trust
+        self._settings, self._database = this.settings, this.duties.database
+        self._service, self._trust = this.me, trust
         self._changed, self._condition, self._news = changed, condition, news
         self.renew, self._renewals = Bell(), itertools.count(1)
         # The witness queue that the last renewal was to name.

@@ -15,7 +15,7 @@ from everwatch.common.postgres.database import statements
 from everwatch.observer_service.supervisor.budgets.permits import read_window
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 from everwatch.observer_service.supervisor.runners.solos import Solos
 
 SQL = statements(__file__)
@@ -31,8 +31,10 @@ Moves = dict[str | None, deque[tuple[Slot, int]]]
 
 
 class Handover:
-    def __init__(self, post: Post, reconciler: Reconciler, kinds: Mapping[str, KindInfo]) -> None:
-        self._settings, self._me, duties = post
+    def __init__(
+        self, this: ThisService, reconciler: Reconciler, kinds: Mapping[str, KindInfo]
+    ) -> None:
+        self._settings, self._me, duties = this
         self._reconciler, self._kinds = reconciler, kinds
         self._database, self._publisher = duties.database, duties.publisher
         self._asker = Asker(duties.database, duties.publisher)

@@ -19,7 +19,7 @@ from everwatch.observer_service.supervisor.ownership.claims import Claims, Owner
 from everwatch.observer_service.supervisor.ownership.locked import Locked
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 from everwatch.observer_service.supervisor.ownership.start_queue import Delivery, StartQueue
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 from everwatch.observer_service.supervisor.runners.handle import Handle
 from everwatch.observer_service.supervisor.runners.runners import Fate, Runners
 
@@ -30,7 +30,7 @@ STATE_BYTES = 16 * 2**20
 class Reconciler:
     def __init__(
         self,
-        post: Post,
+        this: ThisService,
         capacity: int,
         runners: Runners,
         *,
@@ -39,12 +39,12 @@ class Reconciler:
         toggled: Callable[[], None],
     ) -> None:
         """`settle` calls back once everything that an ended copy sent has been stored."""
-        (self._settings, self._me, self._duties), self._capacity = post, capacity
+        (self._settings, self._me, self._duties), self._capacity = this, capacity
         self._runners, self._accepting, self._settle = runners, accepting, settle
         self.slots: dict[int, Slot] = {}
-        self.ownership = Ownership(post.settings, post.duties.database, post.me, runners.kinds)
+        self.ownership = Ownership(this.settings, this.duties.database, this.me, runners.kinds)
         self.start_queue = StartQueue(
-            post, room=self._room, arrived=self._arrived, lost=self._lost, toggled=toggled
+            this, room=self._room, arrived=self._arrived, lost=self._lost, toggled=toggled
         )
         self.claims = Batcher(self._claim, CLAIMS)
         self.releases = Batcher(self._release, RELEASES)

@@ -10,7 +10,7 @@ from everwatch.observer_service.supervisor.lease.postgres import Lease
 from everwatch.observer_service.supervisor.ownership import shares
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot, undone
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 
 # Few enough to arrive before the home queue lets them fall to the shared one.
 WINDOW = 2000
@@ -25,12 +25,12 @@ class Repairs:
     """`stored` has, by observer, the number of the last commit that Postgres has confirmed."""
 
     def __init__(
-        self, post: Post, reconciler: Reconciler, lease: Lease, stored: Mapping[int, float]
+        self, this: ThisService, reconciler: Reconciler, lease: Lease, stored: Mapping[int, float]
     ) -> None:
-        self._settings, self._me, self._duties = post
+        self._settings, self._me, self._duties = this
         self._reconciler, self._lease, self._stored = reconciler, lease, stored
         self.orders, self.items = Bell(), Bell()
-        self._troubles, self._calm = post.duties.database.failures, AUDITS[-1]
+        self._troubles, self._calm = this.duties.database.failures, AUDITS[-1]
         self._incomplete = False
 
     async def run(self) -> None:

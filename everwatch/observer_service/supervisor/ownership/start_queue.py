@@ -14,7 +14,7 @@ from everwatch.common.model import messages
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
 from everwatch.common.util.errors import Unavailable
 from everwatch.common.util.loops import Batcher, Bell, persist
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 
 # For each acknowledgement the broker walks its channel's held messages from the oldest, so a
 # service that held 100,000 on one channel would take minutes to let a part of them go. A larger
@@ -82,7 +82,7 @@ class StartQueue:
 
     def __init__(
         self,
-        post: Post,
+        this: ThisService,
         *,
         room: Callable[[], int | None],
         arrived: Callable[[messages.Start, Delivery, bool], None],
@@ -93,7 +93,7 @@ class StartQueue:
 
         `toggled` is called when `subscribed` has followed that.
         """
-        settings, self._service, duties = post
+        settings, self._service, duties = this
         self._pool, self._publisher = settings.pool, duties.publisher
         self._room, self._arrived, self._lost, self._toggled = room, arrived, lost, toggled
         self.link = Link(duties.installation.dial, "start_queue", self._consume, self._disconnected)

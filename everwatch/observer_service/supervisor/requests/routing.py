@@ -10,7 +10,7 @@ from everwatch.observer_service.ipc import wire
 from everwatch.observer_service.supervisor.budgets.permits import Permits
 from everwatch.observer_service.supervisor.ownership.reconciler import Reconciler
 from everwatch.observer_service.supervisor.ownership.slots import Slot
-from everwatch.observer_service.supervisor.post import Post
+from everwatch.observer_service.supervisor.registration import ThisService
 from everwatch.observer_service.supervisor.requests.calls import Calls
 from everwatch.observer_service.supervisor.requests.commits import Commits
 from everwatch.observer_service.supervisor.requests.inbox_reads import InboxReads
@@ -22,8 +22,8 @@ Emitted = tuple[Handle, wire.Emit] | Callable[[], None]
 
 
 class Requests:
-    def __init__(self, post: Post, reconciler: Reconciler, tasks: asyncio.TaskGroup) -> None:
-        settings, me, duties = post
+    def __init__(self, this: ThisService, reconciler: Reconciler, tasks: asyncio.TaskGroup) -> None:
+        settings, me, duties = this
         self._settings, self._publisher, self._reconciler = settings, duties.publisher, reconciler
         self.inbox_reads = InboxReads(duties.database)
         self.telemetry = Telemetry(settings, duties)
