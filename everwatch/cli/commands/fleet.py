@@ -56,7 +56,7 @@ def _pool_line(pool: "PoolSummary") -> str:
     verdict, why = (
         ("has room", "") if pool.survives_loss else ("has NO room", f" ({pool.uncovered})")
     )
-    return f"pool {pool.name}: {load}; {verdict} to lose its largest service{why}"
+    return f"pool {pool.name}: {load}; {verdict} to lose a service{why}"
 
 
 async def kinds(
