@@ -78,11 +78,8 @@ async def test_a_stopped_installation_can_change_its_broker_and_term(fleet, make
     assert "service a" in refused.stderr
 
     await asyncio.gather(manager.terminate(), a.kill())
-
-    async def reconfigured():
-        return (await fleet.cli("reconfigure", env=variables)).returncode == 0
-
-    await eventually(reconfigured, interval=1)
+    accepted = await fleet.cli("reconfigure", env=variables)
+    assert accepted.returncode == 0, accepted.stderr
     fleet.broker, fleet.broker_url, fleet.settings["term"] = new, new.url, 4
     await service(fleet, "b", 10)
     await runs_exactly(fleet, [f"t{n}" for n in range(10)])

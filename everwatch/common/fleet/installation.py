@@ -22,7 +22,6 @@ from everwatch.common.rabbitmq.topology import Names
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import EverwatchError, Misconfigured, Mismatch, Unavailable
 from everwatch.common.util.loops import persist
-from everwatch.common.util.units import format_duration
 
 SQL = statements(__file__)
 
@@ -165,12 +164,24 @@ async def reconfigure(settings: Settings, *, alone: bool = False) -> None:
     try:
         (await database.connect()).terminate()
         await _migrate(settings, database)
-        for running, term in [] if alone else await database.fetch(SQL["running"]):
-            if running:
-                raise EverwatchError(
-                    f"{', '.join(running[:10])} ran within the last {format_duration(term)}; "
-                    "stop every manager and service, and try again"
-                )
+        if not alone:
+            await _wait_until_stopped(settings, database)
         await database.fetch(SQL["reconfigure"], *Shared.of(settings), alone)
     finally:
         database.close()
+
+
+async def _wait_until_stopped(settings: Settings, database: Database) -> None:
+    """What ended a moment ago seems to run for one more of the recorded terms."""
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    while found := await database.fetch(SQL["running"]):
+        ((running, term),) = found
+        if not running:
+            return
+        if loop.time() > began + 2 * term:
+            raise EverwatchError(
+                f"the installation still runs ({', '.join(running[:10])}); "
+                "stop every manager and service, and try again"
+            )
+        await asyncio.sleep(settings.tick / 5)
