@@ -23,9 +23,13 @@ CREDENTIAL_NAME = (
 _USERINFO = re.compile(r"(://[^\s/?#:]{0,500}:)([^\s/?#]{1,2000})(?=@)")
 # A password with a bare / ? # or space. The URL is not valid, but is stored and shown all the same.
 _USER = r"://(?:[\w.%+@-]{0,500}+|\$\{secret:[\w-]{1,100}\}):"
-_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([\w.-]{{0,255}}+[:/])?)")
+_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([^\s@]{{0,300}}))")
 _PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
-_COMMON_PORTS = {"80", "443", "8000", "8080", "8443"}
+_WEB = ("http", "https", "ws", "wss")
+# What follows an @: a host with its port or path, and one that could hardly be anything else.
+_AUTHORITY = re.compile(r"[\w.-]+:\w|(?:[a-z][\w.-]*|[\d.]{7,})/", re.IGNORECASE)
+_SERVER = re.compile(r"[\w.-]+(?:\.[a-z]|:\d)|(?:\d+\.){3}\d|\[", re.IGNORECASE)
+_NO_USER = re.compile(r"localhost|(?:\d+\.){3}\d+")
 _PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
 _KEY = re.compile(rf"""([?&]{CREDENTIAL_NAME}=)([^\s&#'"]+)""", re.IGNORECASE)
 _TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
@@ -84,32 +88,31 @@ def _masked_text(match: re.Match[str]) -> str:
 
 
 def _blank_unescaped(match: re.Match[str]) -> str:
-    user, middle, host = match[1][3:-1], match[2], match[3] or ""
-    return (
-        match[1] + MASK
-        if _is_password(user, middle, host[:1].isalpha() or host[-1:] == ":")
-        else match[0]
-    )
+    web = match.string.endswith(_WEB, 0, match.start())
+    return match[1] + MASK if _is_password(match[1][3:-1], match[2], match[3], web) else match[0]
 
 
-def _is_password(before: str, middle: str, host_follows: bool) -> bool:
-    """Whether `://before:middle@` is a login, or an address that some later @ happens to follow.
+def _is_password(before: str, middle: str, after: str, web: bool) -> bool:
+    """Whether `://before:middle@after` is a login, or an address that an @ happens to follow.
 
     `//me:123/ab@host` can be read both ways. In doubt it is a login: a mask too many costs less.
     """
     if middle.startswith(("{", "${")):
         return False
-    port = _PORT.match(middle)
+    port, authority = _PORT.match(middle), bool(_AUTHORITY.match(after))
     if not port or int(port[0]) > 65535:
         # As in "cannot reach http://host: tell ann@example.com".
-        return host_follows or middle[0] not in " \t\"',"
-    # As in /@ann and ?to=ann@example.com.
-    in_query = "=" in middle.rpartition(" ")[2].partition("?")[2]
-    if port[0] in _COMMON_PORTS or middle.endswith("/") or in_query:
+        return authority or middle[0] not in " \t\"',"
+    if _NO_USER.fullmatch(before):
         return False
-    is_host = "." in before or before == "localhost" or before.startswith("$")
-    is_prose = middle.count(" ") > 1 or middle[port.end()] in "\"',{$"
-    return host_follows or not (is_host or is_prose)
+    if middle.count(" ") > 1 or middle[port.end()] in "\"'{$":
+        return authority
+    # Only the web's addresses commonly hold an @: ?to=ann@example.com, /@ann and /btc@trade.
+    if web and "=" in middle.rpartition(" ")[2].partition("?")[2]:
+        return authority and bool(_SERVER.match(after))
+    if web and (middle.endswith("/") or "." in before or before.startswith("$")):
+        return bool(_SERVER.match(after))
+    return True
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -101,7 +101,12 @@ def test_masking_comes_before_cutting():
         ("postgres://host/db?password=pw&a=1", "postgres://host/db?password=***&a=1"),
         ("http://ann:${secret:pw}@host", "http://ann:${secret:pw}@host"),
         ("http://${secret:user}:pw@host", "http://${secret:user}:***@host"),
-        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("http://host:80/a@b", "http://host:***@b"),
+        ("amqp://user:80/abc@host", "amqp://user:***@host"),
+        ("amqp://ann.lee:80/@host", "amqp://ann.lee:***@host"),
+        ("https://ann:443/@example.com", "https://ann:***@example.com"),
+        ("https://ann:80/@host:81", "https://ann:***@host:81"),
+        ("https://ann:1?a=b@10.0.0.1/", "https://ann:***@10.0.0.1/"),
         ("http://h:80/?next=amqp://ann:p/w@host", "http://h:80/?next=amqp://ann:***@host"),
         ("http://${secret:user}:p/w@host", "http://${secret:user}:***@host"),
     ],
@@ -129,13 +134,29 @@ def test_url_passwords(text, masked):
 )
 def test_a_malformed_urls_password(user, password):
     assert mask(f"bad URL amqp://{user}:{password}@host/x") == f"bad URL amqp://{user}:***@host/x"
-    if user == "ann" and password[0] not in " ,":
-        assert mask(f"amqp://ann:{password}@host") == "amqp://ann:***@host"
+    if password[0] not in " ,":
+        assert mask(f"amqp://{user}:{password}@host") == f"amqp://{user}:***@host"
+
+
+@pytest.mark.parametrize("host", ["host:81", "example.com", "10.0.0.1", "[::1]/x"])
+@pytest.mark.parametrize("user", ["ann", "ann.lee", "${secret:user}"])
+def test_a_password_that_starts_like_a_port(user, host):
+    anywhere = ["80/abc", "443#a", "8080?a", "5672/a/b", "80,a/b"]
+    for scheme, passwords in [("amqp", [*anywhere, "80/", "1?a=b"]), ("https", anywhere)]:
+        for password in passwords:
+            assert mask(f"{scheme}://{user}:{password}@{host}") == f"{scheme}://{user}:***@{host}"
 
 
 @pytest.mark.parametrize(
     "text",
     [
+        "https://host:80/users/@name",
+        "see https://example.com:8443/@scope/package, or wss://host:80/@name.",
+        "GET https://example.com:443/@name: 404",
+        "https://example.com/users/ann@example.com",
+        "http://127.0.0.1:8080/users/ann@example.com/inbox",
+        "wss://feed.example:9443/stream?streams=btc@trade/eth@trade",
+        "wss://feed.example:9443/ws/btc@trade/eth@trade",
         "cannot reach http://host: tell ann@example.com",
         "http://api:3000/users returned 400 for ann@example.com",
         "http://api:3000/find?mail=ann@example.com",
