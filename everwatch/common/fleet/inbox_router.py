@@ -5,7 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Iterable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from everwatch.common.fleet.installation import Installation
 from everwatch.common.model import batches
@@ -100,7 +100,8 @@ class InboxRouter:
         await topology.declare_common(connection, self._names)
         await self.bind(afresh=True)
         # A failure drops the connection, so that a process that can reach Postgres takes over.
-        await consume_batches(connection, self._names.inbox, self._route, prefetch=1000)
+        names = self._names
+        await consume_batches(connection, names.inbox, self._route, 1000, also=[names.dropped])
 
     async def _route(self, batch: list[Incoming]) -> None:
         events = []
@@ -108,6 +109,8 @@ class InboxRouter:
             if message.headers.get(ROUTED) or is_foreign(message, self._names):
                 continue
             try:
+                if message.routing_key == self._names.dropped:
+                    self._rescue(message)
                 event = envelope_of(message)
             except (*MALFORMED, ValueError) as error:
                 await self._publisher.quarantine(self._names.inbox, message.body, error)
@@ -115,6 +118,15 @@ class InboxRouter:
                 events += [event] if event.ids is None else await self._readable(event)
         if events:
             await inboxes.in_parts(events, self._deliver)
+
+    def _rescue(self, message: Any) -> None:
+        """Give it back its topic."""
+        said = "a policy makes it drop events, which come out of order and may be lost; exempt it"
+        self._publisher.refusals.note("queue_full", self._names.inbox, said)
+        try:
+            message.routing_key = message.headers["x-death"][0]["routing-keys"][0]
+        except (LookupError, TypeError):
+            raise ValueError("it is not from the inbox queue") from None
 
     async def _readable(self, event: Envelope) -> list[Envelope]:
         """An event that Python cannot decode, such as a vast number, costs its batch no other."""

@@ -4,7 +4,7 @@ aio-pika's robust connection would subscribe again with its old prefetch, and no
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn, TypeAlias, cast
 
@@ -185,6 +185,7 @@ async def consume_batches(
     handle: Callable[[list[Incoming]], Awaitable[object]],
     prefetch: int,
     subscribed: Callable[[], None] = lambda: None,
+    also: Sequence[str] = (),
 ) -> NoReturn:
     """Acknowledge each batch once it is handled. An error leaves it for the next consumer."""
     channel = await connection.channel(vital=True)
@@ -195,6 +196,7 @@ async def consume_batches(
 
     batcher = Batcher(settle, prefetch)
     await channel.set_qos(prefetch_count=prefetch)
-    await driver.consume(channel, queue, batcher.add)
+    for each in (*also, queue):
+        await driver.consume(channel, each, batcher.add)
     subscribed()
     await batcher.run()

@@ -82,6 +82,11 @@ class Names:
         return self._own("inbox")
 
     @property
+    def dropped(self) -> str:
+        """Gets the events that a policy makes the inbox queue drop."""
+        return self._own("dropped")
+
+    @property
     def errors(self) -> str:
         return f"{self.prefix}.errors"
 
@@ -95,7 +100,10 @@ async def declare_common(connection: Connection, names: Names) -> None:
         await channel.declare_exchange(names.stop, durable=True)
         for exchange in (names.events, names.resend):
             await channel.declare_exchange(exchange, "topic", durable=True)
-        await _declare_inbox(connection, names)
+        # Under a policy that limits it, it refuses, unless that says otherwise.
+        keeping = {"x-overflow": "reject-publish", **_dead_letters(names.dropped)}
+        await _declare(connection, names.dropped, _QUORUM | _IN_ORDER | _EXPIRING)
+        await _declare(connection, names.inbox, _QUORUM | _IN_ORDER | _EXPIRING | keeping)
         await declare_capped(connection, names.state, _IN_ORDER | _EXPIRING)
         for queue in (names.errors, names.failed):
             # These two are for people, who may have declared them otherwise.
@@ -103,16 +111,6 @@ async def declare_common(connection: Connection, names: Names) -> None:
                 await declare_capped(connection, queue)
         failed = await channel.get_queue(names.failed, ensure=False)
         await failed.bind(names.events, f"{LIFECYCLE}.failed")
-
-
-async def _declare_inbox(connection: Connection, names: Names) -> None:
-    """Under a policy that limits it, it refuses. If that says to drop, `errors` gets the events."""
-    arguments = {
-        "x-overflow": "reject-publish",
-        "x-dead-letter-exchange": "",
-        "x-dead-letter-routing-key": names.errors,
-    }
-    await _declare(connection, names.inbox, _QUORUM | _IN_ORDER | _EXPIRING | arguments)
 
 
 async def declare_capped(
@@ -127,13 +125,12 @@ async def declare_start(connection: Connection, names: Names, pool: str) -> None
 
 async def declare_home(connection: Connection, names: Names, pool: str, service: int) -> None:
     """A service's own start queue. What nobody takes from it falls to the pool's."""
-    arguments = _CLASSIC | {
-        "x-message-ttl": 1000,
-        "x-dead-letter-exchange": "",
-        "x-dead-letter-routing-key": names.start(pool),
-        "x-expires": 60_000,
-    }
-    await _declare_held(connection, names.home(service), arguments)
+    arguments = {"x-message-ttl": 1000, "x-expires": 60_000, **_dead_letters(names.start(pool))}
+    await _declare_held(connection, names.home(service), _CLASSIC | arguments)
+
+
+def _dead_letters(queue: str) -> dict[str, Any]:
+    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
 
 
 async def declare_proofs(connection: Connection, names: Names) -> None:

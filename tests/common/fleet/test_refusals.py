@@ -14,7 +14,7 @@ from everwatch.common.model.messages import Report, decode_reports
 from everwatch.common.postgres.database import Database
 from everwatch.common.rabbitmq.publisher import Publisher
 from everwatch.common.settings import Settings
-from tests.harness import eventually
+from tests.harness import checks, eventually
 from tests.harness.nodes import ROOT
 from tests.manager.test_metrics import reaches
 
@@ -203,24 +203,24 @@ async def burst_at_a_stuck_router(fleet):
 
 
 @pytest.mark.parametrize("overflow", [{}, {"overflow": "reject-publish"}])
-async def test_emits_wait_while_our_inbox_queue_is_full(fleet, channel, policy, overflow):
+async def test_emits_wait_while_our_inbox_queue_is_full(fleet, policy, overflow):
     await policy("inbox", {"max-length": 500} | overflow)
     async with burst_at_a_stuck_router(fleet):
         await eventually(lambda: "it is full, so emits wait for it" in logs(fleet), 10)
         await reaches(fleet, "refusals_total", lambda count: count > 0, reason="queue_full")
+        # Or it would fill again within one batch, which costs the order.
+        await policy("inbox", {"max-length": 10 * BURST} | overflow)
 
     await inbox_has(fleet, "n.emitted", list(range(BURST)))
 
 
-async def test_what_a_policy_drops_from_our_inbox_queue_is_kept(fleet, channel, policy):
-    await policy("inbox", {"max-length": 500, "overflow": "drop-head"})
-
-    async def dropped():
-        return (await fleet.queues())["errors"].ready
-
-    async def all_are_somewhere():
-        return len(await fleet.sql("SELECT FROM inbox")) + await dropped() == BURST
-
+async def test_what_a_policy_drops_from_our_inbox_queue_still_arrives(fleet, policy):
+    elsewhere = {"dead-letter-exchange": "amq.fanout", "dead-letter-routing-key": "theirs"}
+    await policy("inbox", {"max-length": 500, "overflow": "drop-head"} | elsewhere)
     async with burst_at_a_stuck_router(fleet):
-        await eventually(dropped, 10)
-    await eventually(all_are_somewhere)
+        await checks.reaches(fleet, "s", "completed")
+
+    everything = "SELECT FROM inbox WHERE topic = 'n.emitted' HAVING count(DISTINCT body) = $1"
+    await eventually(lambda: fleet.sql(everything, BURST), 10)
+    await reaches(fleet, "refusals_total", lambda count: count > 0, reason="queue_full")
+    assert "a policy makes it drop events" in logs(fleet)
