@@ -18,6 +18,7 @@ from everwatch.manager.core.health import PostgresWatch
 from everwatch.manager.core.troubles import BrokerWatch
 from everwatch.manager.store import fleet
 from everwatch.manager.store.catalog import Catalog
+from everwatch.manager.store.changes import Checked
 from everwatch.manager.store.cover import Cover
 from everwatch.manager.store.groups import EntryChanges
 from everwatch.manager.store.statuses import Statuses
@@ -44,11 +45,11 @@ class Manager:
         self._turn = asyncio.Lock()
 
     @asynccontextmanager
-    async def ordering(self) -> AsyncIterator[EntryChanges]:
+    async def ordering(self, checked: Checked | None = None) -> AsyncIterator[EntryChanges]:
         """One transaction in which no other manager gives orders. It does not need the broker."""
         transaction = self.writes.transaction(LONG, lock=LOCK_ORDERS, patience=ORDER_PATIENCE)
         async with self._turn, transaction as connection:
-            changes = EntryChanges(connection, self.catalog)
+            changes = EntryChanges(connection, self.catalog, checked or {})
             yield changes
         self.call_router.forget_places()
         self.publisher.dispatch(changes.dispatch)

@@ -37,8 +37,8 @@ async def create(
     await _finish(manager, validated, {})
     draft, made = validated.drafts[0], None
     fingerprint = drafts.fingerprint(draft) if key else ""
-    async with manager.ordering() as changes:
-        connection, changes.checked = changes.connection, validated.checked
+    async with manager.ordering(validated.checked) as changes:
+        connection = changes.connection
         id = await _recall(connection, key, fingerprint) if key else None
         if id is None:
             found = await _existing(connection, manager.catalog, draft)
@@ -128,8 +128,8 @@ async def apply(manager: Manager, body: Apply, entries: list[Raw]) -> dict[str, 
         ]
         return _applied(plan, replaced) | {"changes": changes}
     rollout = None
-    async with manager.ordering() as writes:
-        connection, writes.checked = writes.connection, validated.checked
+    async with manager.ordering(validated.checked) as writes:
+        connection = writes.connection
         await revisions.check(connection, body.expect, manager.settings)
         plan = await _plan(connection, manager.catalog, validated, body, selector)
         replaced = await budgets.replaced(connection, rates)

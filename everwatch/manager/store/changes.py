@@ -22,6 +22,10 @@ MANY = 100
 Ordering = tuple[Row, Verb | Literal["update"], str]
 
 
+# By pool and kind: the digest of an offer that takes every spec that is to be written.
+Checked = Mapping[str, Mapping[str, str | None]]
+
+
 class Made(NamedTuple):
     id: int
     epoch: int
@@ -34,12 +38,10 @@ def _active(row: Row) -> bool:
 
 
 class Changes:
-    def __init__(self, connection: Connection, catalog: Catalog) -> None:
-        self.connection, self._catalog = connection, catalog
+    def __init__(self, connection: Connection, catalog: Catalog, checked: Checked) -> None:
+        self.connection, self._catalog, self._checked = connection, catalog, checked
         self.dispatch = Dispatch()
         self.subscribed = False
-        # By pool and kind: the digest of an offer that takes every spec written here.
-        self.checked: dict[str, dict[str, str | None]] = {}
 
     async def perform(self, steps: Sequence[PlanStep]) -> dict[str, Made]:
         """Take steps that were planned under this same lock. Returns the created, by name."""
@@ -64,7 +66,7 @@ class Changes:
                 for d in chunk
             ]
             reasons = lifecycle.WAITING, lifecycle.FOLLOWING
-            arguments = (*columns(values, 7), *reasons, spans.current.get(), dump(self.checked))
+            arguments = (*columns(values, 7), *reasons, spans.current.get(), dump(self._checked))
             names, ids, epochs, at = (
                 await self.connection.fetch(observers.SQL["create"], *arguments)
             )[0]
@@ -114,7 +116,7 @@ class Changes:
         ]
         if edits:
             await self.connection.execute(
-                observers.SQL["edit"], *columns(edits, 5), dump(self.checked)
+                observers.SQL["edit"], *columns(edits, 5), dump(self._checked)
             )
         verbs: dict[Action, Literal["update", "stop"]] = {"update": "update", "prune": "stop"}
         await self._order(

@@ -21,7 +21,7 @@ from everwatch.manager.planning.drafts import Draft, same
 from everwatch.manager.planning.plan import PlanStep, Stored
 from everwatch.manager.store import lookup
 from everwatch.manager.store.catalog import Catalog
-from everwatch.manager.store.changes import Changes, Made, Ordering
+from everwatch.manager.store.changes import Changes, Checked, Made, Ordering
 from everwatch.manager.util.problems import Rejection
 
 SQL = statements(__file__)
@@ -50,8 +50,8 @@ class _New:
 class EntryChanges(Changes):
     """Takes steps and orders for whole entries, and passes them to their rows."""
 
-    def __init__(self, connection: Connection, catalog: Catalog) -> None:
-        super().__init__(connection, catalog)
+    def __init__(self, connection: Connection, catalog: Catalog, checked: Checked) -> None:
+        super().__init__(connection, catalog, checked)
         # The pools that have work for `arranging`.
         self.unsettled: set[str] = set()
 

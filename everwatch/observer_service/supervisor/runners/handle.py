@@ -50,7 +50,12 @@ class Handle:
     """It can be given copies from the moment it is made. They are kept here until it is up."""
 
     def __init__(
-        self, settings: ServiceSettings, received: Callable[["Handle", Up], None], *, solo: bool
+        self,
+        settings: ServiceSettings,
+        received: Callable[["Handle", Up], None],
+        *,
+        solo: bool,
+        forks: Forks | None = None,
     ) -> None:
         self._settings, self._forward = settings, received
         self._loop = asyncio.get_running_loop()
@@ -71,7 +76,7 @@ class Handle:
         self.cause: Cause | None = None
         self.stats: psutil.Process | None = None
         # For a plain function: where the runner comes from, and the process of its last attempt.
-        self.forks: Forks | None = None
+        self.forks = forks
         self.attempt: psutil.Process | None = None
         self._child: subprocess.Popen[bytes] | Fork | None = None
         self._status: int | None = None

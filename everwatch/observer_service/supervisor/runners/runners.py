@@ -99,12 +99,11 @@ class Runners:
 
     def begin(self, begin: Begin, *, solo: bool, fate: Fate | None) -> Handle:
         plain = self.kinds[begin.kind].plain
-        solo = solo or plain
-        runner = (
-            Handle(self._settings, self._received, solo=True) if solo else self._choose(begin, fate)
-        )
-        if plain:
-            runner.forks = self._forks
+        if solo := solo or plain:
+            forks = self._forks if plain else None
+            runner = Handle(self._settings, self._received, solo=True, forks=forks)
+        else:
+            runner = self._choose(begin, fate)
         if fate:
             runner.kills = fate.kills
         runner.begin(begin)
