@@ -11,6 +11,7 @@ What `frames`, `write` and `subscribe` save, in processor µs (`python -m benchm
 
 import asyncio
 import itertools
+import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -23,7 +24,7 @@ from aio_pika.tools import OneShotCallback
 from aiormq.abc import ChannelFrame, DeliveredMessage, ExceptionType
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from pamqp.body import ContentBody
-from pamqp.commands import Basic
+from pamqp.commands import Basic, Connection
 from pamqp.frame import marshal
 from pamqp.header import ContentHeader
 from yarl import URL
@@ -202,6 +203,12 @@ async def pass_on(channel: AbstractChannel, queue: str, exchange: str, most: int
     if sending:
         await raw.basic_ack(tag, multiple=True)
     return len(sending)
+
+
+def close_behind(error: Exception) -> Connection.Close | None:
+    """The library reports a refused virtual host as an unexpected frame, and drops its text."""
+    frames = (call.f_locals.get("frame") for call, _ in traceback.walk_tb(error.__traceback__))
+    return next((frame for frame in frames if isinstance(frame, Connection.Close)), None)
 
 
 def frame_size(channel: AbstractChannel) -> int:

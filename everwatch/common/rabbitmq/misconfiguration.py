@@ -1,14 +1,13 @@
 """Tells a wrong `broker_url` from an outage."""
 
 import ssl
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aiormq.exceptions import AuthenticationError, InvalidFrameError, ProbableAuthenticationError
-from pamqp.commands import Connection
 from yarl import URL
 
+from everwatch.common.rabbitmq.driver import close_behind
 from everwatch.common.util.errors import Misconfigured, nearest
 from everwatch.common.util.masking import mask
 
@@ -60,14 +59,8 @@ def _cause(error: Exception) -> str | None:
         return f"TLS fails: {inner}"
     if isinstance(error, FileNotFoundError | PermissionError):
         return f"cannot read `cafile`, `certfile` or `keyfile`: {error.strerror}"
-    if isinstance(error, InvalidFrameError) and (close := _close_behind(error)):
+    if isinstance(error, InvalidFrameError) and (close := close_behind(error)):
         # The same code also says that a limit on connections is reached, which passes.
         refused = close.reply_code == _NOT_ALLOWED and "limit" not in str(close.reply_text)
         return close.reply_text if refused else None
     return None
-
-
-def _close_behind(error: Exception) -> Connection.Close | None:
-    """The library reports a refused virtual host as an unexpected frame, and drops its text."""
-    frames = (call.f_locals.get("frame") for call, _ in traceback.walk_tb(error.__traceback__))
-    return next((frame for frame in frames if isinstance(frame, Connection.Close)), None)
