@@ -135,14 +135,11 @@ def write_csv(entries: Sequence[dict[str, Any]]) -> str:
 
 def _cells(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for field, value in entry.items():
-        if value and isinstance(value, dict) and (field == "labels" or _fit_titles(value)):
+        keyed = value and isinstance(value, dict)
+        if keyed and (field == "labels" or all(map(_COLUMN_KEY.fullmatch, value))):
             yield from ((f"{field}.{key}", _cell(item)) for key, item in value.items())
         elif value is not None and (value != {} or field == "retry"):
             yield field, _cell(value)
-
-
-def _fit_titles(mapping: dict[str, Any]) -> bool:
-    return all(map(_COLUMN_KEY.fullmatch, mapping))
 
 
 def _cell(value: Any) -> str:

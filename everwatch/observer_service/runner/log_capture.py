@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections import deque
-from typing import Any, TextIO
+from typing import Any
 
 from everwatch.common.util import logs
 from everwatch.common.util.masking import mask, storable
@@ -49,10 +49,6 @@ class _Masked(io.TextIOWrapper):
         return len(text)
 
 
-def _masked(stream: TextIO) -> TextIO:
-    return _Masked(stream.buffer, errors="backslashreplace", line_buffering=True)
-
-
 def install(level: str, service: str) -> Recent:
     def fields() -> dict[str, Any]:
         copy = current.get()
@@ -61,5 +57,8 @@ def install(level: str, service: str) -> Recent:
     logs.configure(level, fields)
     logging.captureWarnings(True)
     logging.getLogger().addHandler(recent := Recent())
-    sys.stdout, sys.stderr = _masked(sys.stdout), _masked(sys.stderr)
+    sys.stdout, sys.stderr = (
+        _Masked(stream.buffer, errors="backslashreplace", line_buffering=True)
+        for stream in (sys.stdout, sys.stderr)
+    )
     return recent
