@@ -253,6 +253,16 @@ async def test_a_new_observer_takes_the_room_of_a_second_copy(fleet):
     assert len(fleet.journal.starts("g.1")) == 2
 
 
+async def test_a_stopped_groups_copies_count_against_its_successors_limit(api):
+    group = {"name": "g", "kind": "ticker", "per_observer": 1, "max_per_service": 1}
+    await api.client.apply([group | {"items": ["x"], "params": {"cleanup": 1}}])
+    [old] = await eventually(api.journal.starts)
+    await api.client.stop("g")
+    await api.client.apply([group | {"items": ["x", "y"]}], allow_pending=True)
+    [_, new] = await eventually(lambda: api.journal.starts()[1:] and api.journal.starts())
+    assert old.end and old.end < new.start
+
+
 async def test_an_observer_that_has_ended_gets_no_new_items(fleet):
     await start(fleet, "a")
     client = fleet.client

@@ -44,7 +44,7 @@ class Floor:
         self.capacities, self.leaving, self.most = dict(enumerate(capacities, 1)), set(), most
         ids = range(2, 2 * observers + 2, 1 if standby else 2)
         self.seats = [
-            Seat(id, Need("k"), 1, most, id ^ 1 if standby else None, bool(id % 2)) for id in ids
+            Seat(id, Need("k"), "g", most, id ^ 1 if standby else None, bool(id % 2)) for id in ids
         ]
 
     def members(self):
@@ -166,6 +166,19 @@ def test_a_new_observer_gets_the_room_of_a_second_copy(services, early, late, mo
     assert spreading.NOWHERE not in floor.round(lambda seat: False).targets.values()
     floor.rest()
     assert len({s.id // 2 for s in floor.seats if s.owner}) == min(early + late, services * most)
+
+
+@given(st.integers(2, 4), st.integers(2, 4), st.randoms())
+def test_pairs_part_though_every_service_has_its_most(services, most, rng):
+    floor = Floor([50] * services, services * most // 2, True, most)
+    places = rng.sample([*floor.capacities] * most, len(floor.seats))
+    for seat, place in zip(floor.seats, places, strict=True):
+        seat.owner = place
+    for _ in range(60):
+        floor.round(lambda seat: rng.random() < 0.6)
+        assert len({s.id // 2 for s in floor.seats if s.owner}) == len(floor.seats) // 2
+    floor.rest()
+    assert len({(s.id // 2, s.owner) for s in floor.seats if s.owner}) == len(floor.seats)
 
 
 ago = st.none() | st.floats(0, 100)

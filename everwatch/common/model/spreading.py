@@ -1,7 +1,7 @@
 """Where the observers of groups and the copies of pairs go, as plain functions.
 
-A family is a group with all its copies, or a lone pair. The broker cannot keep these apart, so
-each is directed to a service.
+A family is a group with all its copies, or a lone pair, and what still runs of an earlier entry of
+its name. The broker cannot keep these apart, so each is directed to a service.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ class Seat:
 
     id: int
     need: Need
-    family: int
+    family: str
     most: int | None = None
     twin: int | None = None
     standby: bool = False
@@ -71,12 +71,13 @@ class _Floor:
         self._going = Counter(
             (s.family, s.owner) for s in self._seats.values() if s.target is not None
         )
+        self._swappable: dict[tuple[str, int], list[Seat]] = {}
 
     def arrange(self, leaving: Container[int], even: bool) -> Arrangement:
         free = [s for s in self._seats.values() if s.target is None and not s.busy]
         waiting = [seat for seat in free if seat.owner is None]
         for seat in sorted(waiting, key=lambda seat: self._twin(seat)[0] is not None):
-            if not self._send(seat, self._best(seat)):
+            if not self._place(seat):
                 self._found.waiting += 1
         # Of a pair that must part, the standby goes.
         placed = sorted((s for s in free if s.owner is not None), key=lambda s: not s.standby)
@@ -90,6 +91,7 @@ class _Floor:
         for seat in only:
             self._correct(seat, seat.owner in leaving)
         self._make_room(waiting, placed)
+        self._begin_swaps(placed)
         if even and self._members:
             shares = even_loads(list(self._members.values()))
             for seat in self._fullest_first(placed):
@@ -98,13 +100,52 @@ class _Floor:
         self._found.crowded = {s.id for s in self._seats.values() if self._crowded(s)}
         return self._found
 
+    def _place(self, seat: Seat) -> bool:
+        """Room beside its twin goes to another copy instead, whose room it then gets."""
+        best = self._best(seat)
+        if best and best == self._twin(seat)[0] and (other := self._swap_for(seat, best)):
+            self._send(other, best)
+            return False
+        return self._send(seat, best)
+
+    def _begin_swaps(self, placed: Iterable[Seat]) -> None:
+        """Where every service has its most, a pair can part only if its standby ends first."""
+        unsettled = self._unsettled()
+        for seat in placed:
+            shares = seat.standby and seat.owner == self._twin(seat)[0]
+            if shares and seat.family not in unsettled and self._swap_for(seat, seat.owner or 0):
+                self._send(seat, NOWHERE)
+                unsettled.add(seat.family)
+
+    def _swap_for(self, seat: Seat, service: int) -> Seat | None:
+        """A copy that could change places with this one, and whose twin covers its move."""
+        if seat.most is None or service not in self._members:
+            return None
+        if (key := (seat.family, service)) not in self._swappable:
+            self._swappable[key] = [
+                other
+                for other in self._seats.values()
+                if other.family == seat.family and other.owner in self._members and not other.busy
+                if service not in (other.owner, *self._twin(other))
+            ]
+        for other in self._swappable[key]:
+            there, (going, now) = self._members[other.owner or 0], self._twin(other)
+            free = other.target is None and now is not None and going == now
+            fits = there.load <= there.capacity and not self._over(other, there.id)
+            able = free and fits and there.can_run(seat.need)
+            if able and self._members[service].can_run(other.need):
+                return other
+        return None
+
+    def _unsettled(self) -> set[str]:
+        moving = (s for s in self._seats.values() if s.busy or s.target is not None)
+        return {seat.family for seat in moving if seat.owner}
+
     def _make_room(self, waiting: Iterable[Seat], placed: Iterable[Seat]) -> None:
         """An observer that has no copy gets the room of a second copy in its group."""
         # One that is on its way out may leave room enough.
-        unsettled = {
-            s.family for s in self._seats.values() if s.owner and (s.busy or s.target is not None)
-        }
-        uncovered: dict[int, list[Seat]] = {}
+        unsettled = self._unsettled()
+        uncovered: dict[str, list[Seat]] = {}
         for seat in waiting:
             if not (seat.standby or seat.place or self._twin(seat)[0] or seat.family in unsettled):
                 uncovered.setdefault(seat.family, []).append(seat)
@@ -117,7 +158,7 @@ class _Floor:
 
     def _fullest_first(self, seats: Sequence[Seat]) -> Iterator[Seat]:
         """Each from the service that has the most of its family, counting the moves so far."""
-        families: dict[int, dict[tuple[int, int | None], list[Seat]]] = {}
+        families: dict[str, dict[tuple[str, int | None], list[Seat]]] = {}
         for seat in reversed(seats):
             left = families.setdefault(seat.family, {})
             left.setdefault((seat.family, seat.owner), []).append(seat)
