@@ -76,6 +76,8 @@ def _fleet() -> None:
 
 
 def _orders() -> None:
+    # A batch changes every row of a page. With room for both versions, a commit writes no index.
+    op.execute("ALTER TABLE everwatch.observers SET (fillfactor = 45)")
     for table in ("observers", "rollout_steps"):
         _add(table, "ending text", "ending_reason text")
     _add("observers", f"rerun {FLAG}", f"stalled {FLAG}", f"inherits {FLAG}", "follows bigint")
