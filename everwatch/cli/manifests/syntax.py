@@ -1,7 +1,6 @@
 """What every format is read into: mappings, lists, and text whose type is still open."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,9 +52,12 @@ def parse_json(text: str) -> Any:
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
+        seen = set()
         where = f" in {mapping['name']}" if isinstance(mapping.get("name"), str) else ""
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise Malformed((None, f"the key {key!r} is given twice{where}"))
+        for key, _ in pairs:
+            if key in seen:
+                raise Malformed((None, f"the key {key!r} is given twice{where}"))
+            seen.add(key)
     return mapping
 
 
