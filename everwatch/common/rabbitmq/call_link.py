@@ -7,24 +7,15 @@ name for each connection, since an earlier one's may be on a node that is gone.
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from aiormq.abc import DeliveredMessage
 
-from everwatch.common.model.calls import MAX_TIMEOUT
 from everwatch.common.model.messages import MALFORMED
 from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import CONNECT_TIMEOUT, Channel, Connection, Dial, Link
-from everwatch.common.rabbitmq.topology import Names
+from everwatch.common.rabbitmq.topology import Names, declare_own
 from everwatch.common.util.errors import Unavailable
-
-# What piles up for a frozen process is of no use to anyone for long.
-_CAPPED: dict[str, Any] = {
-    "x-queue-type": "classic",
-    "x-message-ttl": round(MAX_TIMEOUT * 1000),
-    "x-max-length-bytes": 256 * 2**20,
-    "x-overflow": "drop-head",
-}
 
 
 def key_of(service: int) -> str:
@@ -65,16 +56,13 @@ class CallLink:
             await connection.driver.write(b"".join(frames), wait=True)
 
     async def _attend(self, connection: Connection) -> None:
-        name = self._names.fresh("calls", self._service or 0)
+        keys = [] if self._service is None else [key_of(self._service)]
         async with connection.guard(CONNECT_TIMEOUT):
             channel = await connection.channel(vital=True)
-            exchange = await channel.declare_exchange(self._names.stop, durable=True)
-            queue = await channel.declare_queue(name, exclusive=True, arguments=_CAPPED)
-            await driver.below(channel).basic_consume(name, self._delivered, no_ack=True)
-            if self._service is not None:
-                await queue.bind(exchange, key_of(self._service))
+            queue = await declare_own(channel, self._names, "calls", self._service or 0, *keys)
+            await driver.below(channel).basic_consume(queue.name, self._delivered, no_ack=True)
         if not connection.lost:
-            self._open, self.queue = (connection, channel), name
+            self._open, self.queue = (connection, channel), queue.name
             self.up.set()
 
     async def _delivered(self, message: DeliveredMessage) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from aio_pika.abc import AbstractQueue
 from aio_pika.exceptions import ChannelPreconditionFailed
 
+from everwatch.common.model.calls import MAX_TIMEOUT
 from everwatch.common.model.topics import LIFECYCLE
 from everwatch.common.rabbitmq.connection import Channel, Connection
 
@@ -22,6 +23,15 @@ _CAPPED = _QUORUM | {"x-max-length": 100_000, "x-max-length-bytes": 256 * 2**20}
 _IN_ORDER: dict[str, Any] = {"x-single-active-consumer": True}
 # So that the queues of a database that was dropped do not stay for ever.
 _EXPIRING: dict[str, Any] = {"x-expires": 30 * 86400 * 1000}
+_DROPPING = _CLASSIC | {"x-overflow": "drop-head"}
+# By role: the queues that one connection has to itself, on the exchange for signals.
+_OWN = {
+    "stop": _CLASSIC,
+    # A note that is dropped costs only a repeat, and a full queue must refuse nothing.
+    "notes": _DROPPING | {"x-max-length-bytes": 64 * 2**20},
+    # What piles up for a frozen process is of no use to anyone for long.
+    "calls": _DROPPING | {"x-max-length-bytes": 2**28, "x-message-ttl": round(MAX_TIMEOUT * 1000)},
+}
 _HERE = "client-local"
 _HOUR_MS = 3600 * 1000
 _TEN_YEARS_MS = 10 * 365 * 24 * _HOUR_MS
@@ -139,11 +149,13 @@ async def declare_proofs(connection: Connection, names: Names) -> None:
     await _declare(connection, names.proofs, arguments)
 
 
-async def declare_signals(channel: Channel, names: Names, service: int) -> AbstractQueue:
+async def declare_own(
+    channel: Channel, names: Names, role: str, service: int, *keys: str
+) -> AbstractQueue:
     exchange = await channel.declare_exchange(names.stop, durable=True)
-    name = names.fresh("stop", service)
-    queue = await channel.declare_queue(name, exclusive=True, arguments=_CLASSIC)
-    for key in ("", str(service)):
+    name = names.fresh(role, service)
+    queue = await channel.declare_queue(name, exclusive=True, arguments=_OWN[role])
+    for key in keys:
         await queue.bind(exchange, key)
     return queue
 
@@ -151,17 +163,6 @@ async def declare_signals(channel: Channel, names: Names, service: int) -> Abstr
 def notes_key(row: int) -> str:
     """On the exchange for signals: what a copy's partner in a standby pair tells it."""
     return f"notes.{row}"
-
-
-async def declare_notes(channel: Channel, names: Names, service: int) -> AbstractQueue:
-    """A note that is dropped costs only a repeat, and a full queue must refuse nothing."""
-    capped: dict[str, Any] = _CLASSIC | {
-        "x-max-length-bytes": 64 * 2**20,
-        "x-overflow": "drop-head",
-    }
-    await channel.declare_exchange(names.stop, durable=True)
-    name = names.fresh("notes", service)
-    return await channel.declare_queue(name, exclusive=True, arguments=capped)
 
 
 async def declare_witness(connection: Connection, name: str, term: float) -> None:

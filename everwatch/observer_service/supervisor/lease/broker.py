@@ -49,7 +49,8 @@ class BrokerWitness:
         term, queue = self._settings.term, None
         async with connection.guard(term):
             channel = await connection.channel(vital=True)
-            signals = await topology.declare_signals(channel, self._names, self._service)
+            me = self._service
+            signals = await topology.declare_own(channel, self._names, "stop", me, "", str(me))
             await signals.consume(arrived, no_ack=True)
         while queue is None:
             queue = await self._hold_canary(connection)

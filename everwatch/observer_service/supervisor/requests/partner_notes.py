@@ -55,7 +55,7 @@ class PartnerNotes:
         names, term = self._installation.names, self._installation.settings.term
         async with connection.guard(2 * term):
             channel = await connection.channel(vital=True)
-            queue = await topology.declare_notes(channel, names, self._me)
+            queue = await topology.declare_own(channel, names, "notes", self._me)
         reading = asyncio.create_task(self._read(connection, queue.name))
         bound: set[str] = set()
         try:
