@@ -22,15 +22,18 @@ class Part(NamedTuple):
         )
 
 
-class Families:
-    """`parts` are the rows of the groups that are shown, and the standbys of those shown."""
+def _number(parts: Sequence[Part]) -> int:
+    return sum(part.row["stands_for"] for part in parts)
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._standbys: Mapping[int, Part] = {p.row["id"]: p for p in parts if p.row["second"]}
+
+class Families:
+    """`members` are from `listing.MEMBERS`, and `twins` are theirs and those of the rows shown."""
+
+    def __init__(self, members: Sequence[Part], twins: Sequence[Part]) -> None:
+        self._standbys: Mapping[int, Part] = {p.row["id"]: p for p in twins if p.row["second"]}
         self._members: dict[int, list[Part]] = {}
-        for part in parts:
-            if part.row["head"] is not None:
-                self._members.setdefault(part.row["head"], []).append(part)
+        for part in members:
+            self._members.setdefault(part.row["head"], []).append(part)
 
     def complete(self, own: Part) -> None:
         row, view = own
@@ -63,11 +66,12 @@ class Families:
         row, view = own
         parts = self._members.get(row["id"], [])
         firsts = [p for p in parts if p.row["size"] and p.row["wanted"] != "stop"]
-        view.observers, view.item_count = len(firsts), sum(part.row["size"] for part in firsts)
+        view.observers, view.item_count = _number(firsts), sum(p.row["size"] for p in firsts)
         if row["wanted"] == "stop":
-            ending = f"stop ordered; waiting for {len(parts):,} of its copies to end"
+            ending = f"stop ordered; waiting for {_number(parts):,} of its copies to end"
             told = Told(view.name, *(("on_deleting", ending) if parts else ("deleted", "stopped")))
         else:
-            observers, paused = [self._pair(p)[0] for p in firsts], row["wanted"] == "pause"
+            observers = [self._pair(p)[0]._replace(number=p.row["stands_for"]) for p in firsts]
+            paused = row["wanted"] == "pause"
             told = summary.of_group(view.name, view.item_count, observers, paused=paused)
         return told, parts

@@ -14,7 +14,7 @@ from everwatch.manager.operations.families import Families, Part
 from everwatch.manager.operations.waits import Waits
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import masked_spec
-from everwatch.manager.store import kin, listing
+from everwatch.manager.store import listing
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
 from everwatch.manager.util.pacing import packed, pieces
@@ -52,24 +52,21 @@ def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
 class _Reasons:
     """Completes the stored reasons with what only the whole fleet shows."""
 
-    def __init__(self, catalog: Catalog, waits: Waits, others: Sequence[Any]) -> None:
+    def __init__(self, catalog: Catalog, waits: Waits, *others: Sequence[Any]) -> None:
         self._catalog, self._waits = catalog, waits
-        self._families = Families([Part(row, self._own_view(row)) for row in others])
+        self._families = Families(*([Part(r, self._own_view(r)) for r in rows] for rows in others))
 
     @classmethod
     async def load(cls, manager: Manager, rows: Sequence[Any]) -> "_Reasons":
         heads = [row["id"] for row in rows if row["per_observer"]]
-        twins = [row["twin"] for row in rows if row["twin"]]
-        others = (
-            await listing.KIN.fetch(manager.reads, heads=heads, twins=twins)
-            if heads or twins
-            else []
-        )
-        rows = [*rows, *others]
+        members = await listing.MEMBERS.fetch(manager.reads, heads=heads) if heads else []
+        ids = [row["twin"] for row in (*rows, *members) if row["twin"]]
+        twins = await listing.TWINS.fetch(manager.reads, ids=ids) if ids else []
+        rows = [*rows, *members, *twins]
         # After the rows were read, so it knows the secret fields of every kind among them.
         await manager.catalog.refresh()
         ids = [row["id"] for row in rows if row["status"] == "created" and row["service"] is None]
-        return cls(manager.catalog, await Waits.load(manager, ids), others)
+        return cls(manager.catalog, await Waits.load(manager, ids), members, twins)
 
     def view(self, row: Any) -> Any:
         view = self._own_view(row)
@@ -108,14 +105,10 @@ async def by_ids(manager: Manager, ids: Sequence[int]) -> list[Any]:
 
 async def detail(manager: Manager, id: int) -> dict[str, Any] | None:
     for view in await by_ids(manager, [id]):
-        ids = [id]
-        if view.per_observer or view.standby is not _NULL:
-            ids = [each for (each,) in await kin.IDS.fetch(manager.reads, id=id)]
-        if found := await listing.DETAIL.fetch(manager.reads, ids=ids):
-            sums = {
-                name: sum(row[name] for row in found) for name in ("backlog", "parked", "missed")
-            }
-            return msgspec.structs.asdict(view) | dict(found[0]) | sums
+        several = view.per_observer or view.standby is not _NULL
+        query = listing.DETAIL_OF_ENTRY if several else listing.DETAIL
+        for found in await query.fetch(manager.reads, id=id):
+            return msgspec.structs.asdict(view) | dict(found)
     return None
 
 

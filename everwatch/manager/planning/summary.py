@@ -12,13 +12,14 @@ _BEST_FIRST = ("on_deleting", "processing", "retrying", "created", "inactive", "
 
 
 class Told(NamedTuple):
-    """`weak`: it may be `processing`, but not as it should be."""
+    """`weak`: it may be `processing`, but not as it should be. `number`: how many are like it."""
 
     name: str
     status: str
     reason: str
     service: str | None = None
     weak: bool = False
+    number: int = 1
 
 
 def _rank(order: Sequence[str], one: Told) -> int:
@@ -44,9 +45,10 @@ def of_group(name: str, items: int, observers: Sequence[Told], *, paused: bool) 
     worst = min(
         observers, key=lambda one: (_rank(_WORST_FIRST, one), not one.weak, one.reason == "running")
     )
-    reason = f"{_count(items, 'item')} on {_count(len(observers), 'observer')}"
+    number = sum(one.number for one in observers)
+    reason = f"{_count(items, 'item')} on {_count(number, 'observer')}"
     if worst.reason != "running":
-        like = sum((one.status, one.weak) == (worst.status, worst.weak) for one in observers)
+        like = sum(o.number for o in observers if (o.status, o.weak) == (worst.status, worst.weak))
         plain = worst.status == "processing" and not worst.weak
         more = f" (and {like - 1:,} more)" if like > 1 and not plain else ""
         reason += f"; {worst.name}{more}: {worst.reason}"

@@ -12,7 +12,8 @@ ROW = Query(select(*o["head", "twin", "standby", "per_observer", "wanted"]).wher
 _id = bindparam("id", type_=BigInteger)
 _twin = select(o.twin).where(o.id == _id).correlate(None).scalar_subquery()
 # An entry's own row and all its others.
-IDS = Query(select(o.id).where((o.id == _id) | (o.head == _id) | (o.id == _twin)))
+OF_ENTRY = (o.id == _id) | (o.head == _id) | (o.id == _twin)
+IDS = Query(select(func.array_agg(o.id)).where(OF_ENTRY))
 PARTS = Query(
     select(o.name).where(among(o.id, "ids"), o.head.is_not(None) | o.name.endswith(STANDBY))
 )

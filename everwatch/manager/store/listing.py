@@ -18,6 +18,7 @@ from sqlalchemy.dialects.postgresql import distinct_on
 
 from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers
 from everwatch.manager.store.fleet import FAILING, IN_DOUBT, in_doubt, of_any_row
+from everwatch.manager.store.kin import OF_ENTRY
 from everwatch.manager.store.lookup import ITEMS, OWN, SELECTED
 from everwatch.manager.store.queries import Condition, Pages, Query, among, count, given, likely
 
@@ -50,12 +51,34 @@ _more = (
 )
 _rows = select(*SHOWN, o.labels, o.spec, *_more)
 _bare = literal("{}").label("labels"), literal('{"params":{}}').label("spec")
-KIN = Query(
-    select(*SHOWN, *_bare, *_more)
-    .where((among(o.head, "heads") & (o.grave < 1)) | among(o.id, "twins"))
-    .order_by(o.number)
-)
+TWINS = Query(select(*SHOWN, *_bare, *_more).where(among(o.id, "ids")))
 
+
+def _members() -> Query:
+    """Of the rows of groups that `summary` cannot tell apart, one that stands for them all."""
+    m, twin = observers.alias("member").c, _kin.c
+    alike = [m.head, m.standby, m.size > 0, m.wanted == "stop"]
+    for row in (m, twin):
+        alike += [row.status, row.failing, row.owner, row.reason == "running"]
+    lots = (
+        select(
+            func.min(m.id).label("first"),
+            count.label("stands_for"),
+            func.sum(m.size).label("size"),
+            func.max(beats.c.at).label("last_data_at"),
+            *(func.max(m[name]).label(name) for name in ("epoch", "attempt", "changed_at")),
+        )
+        .outerjoin_from(m.id.table, _kin, twin.id == m.twin)
+        .outerjoin(beats, beats.c.observer == m.id)
+        .where(among(m.head, "heads"), m.grave < 1)
+        .group_by(*alike)
+        .subquery()
+    ).c
+    columns = (lots.get(str(column.name), column) for column in (*SHOWN, *_bare, *_more))
+    return Query(select(*columns, lots.stands_for).where(o.id == lots.first).order_by(o.number))
+
+
+MEMBERS = _members()
 BY_IDS = Query(_rows.where(among(o.id, "ids")).order_by(o.name))
 _filters = dict(  # noqa: C408
     failing=FAILING,
@@ -79,18 +102,26 @@ LIST = Pages(_rows.where(SELECTED, likely(~o.standby)), o.name, o.grave, **_filt
 TOTAL = Query(select(count).where(SELECTED, ~o.standby), **_filters)
 MATCHING = Query(select(o.id, o.name).where(SELECTED, ~o.standby).order_by(o.name), **_filters)
 
-_events = select(count).where(inbox.c.observer == o.id)
-_missed = select(backlogs.c.missed).where(backlogs.c.observer == o.id).scalar_subquery()
-DETAIL = Query(
-    select(
-        *o["error", "error_at", "state_version", "back_to"],
-        _events.where(inbox.c.state == "pending").label("backlog"),
-        _events.where(inbox.c.state == "parked").label("parked"),
-        func.coalesce(_missed, 0).label("missed"),
+
+def _detail(rows: Condition) -> Query:
+    """The error of the worst of these rows, and the sums of their inboxes."""
+    ids = select(o.id).where(rows).correlate(None)
+    events = select(count).where(inbox.c.observer.in_(ids))
+    missed = select(func.sum(backlogs.c.missed)).where(backlogs.c.observer.in_(ids))
+    return Query(
+        select(
+            *o["error", "error_at", "state_version", "back_to"],
+            events.where(inbox.c.state == "pending").label("backlog"),
+            events.where(inbox.c.state == "parked").label("parked"),
+            func.coalesce(missed.scalar_subquery(), 0).cast(BigInteger).label("missed"),
+        )
+        .where(rows)
+        .order_by((o.status == "failed").desc(), o.attempt.desc(), o.error.is_(None))
+        .limit(1)
     )
-    .where(among(o.id, "ids"))
-    .order_by((o.status == "failed").desc(), o.attempt.desc(), o.error.is_(None))
-)
+
+
+DETAIL, DETAIL_OF_ENTRY = _detail(given(o.id)), _detail(OF_ENTRY)
 
 _drafts = select(
     *o["name", "kind", "pool", "spec", "labels", "per_observer"], ITEMS, o.max_per_service

@@ -40,8 +40,8 @@ class InboxQuery(PageQuery):
 async def _page(manager: Manager, name: str, pages: Pages, query: PageQuery, **more: Any) -> Any:
     async with manager.reads.connection() as connection:
         if pages in (contents.LOGS, contents.LATEST_LOGS):
-            found = await kin.IDS.fetch(connection, id=await lookup.one(connection, name))
-            more["observers"] = [id for (id,) in found]
+            id = await lookup.one(connection, name)
+            [(more["observers"],)] = await kin.IDS.fetch(connection, id=id)
         else:
             more["observer"] = await lookup.no_group(connection, name)
         rows, next = await pages.page(connection, query.limit, query.after, **more)
