@@ -154,14 +154,9 @@ def test_run_types_its_parameters_and_needs_no_server(tmp_path):
     assert "did you mean 'greet'" in refusal(cli("run", "gret", "--import", "mine.py"), 1)
 
 
-def test_the_reference_covers_every_command_and_flag():
-    page = (ROOT / "docs/cli.md").read_text()
-    sections = [part.partition("\n") for part in re.split(r"(?m)^#+ ", page)]
-    program = typer.main.get_command(app)
-    for name, command in {"everwatch": program, **program.commands}.items():
-        [text] = [text for title, _, text in sections if f"`{name}`" in title]
-        [usage] = re.findall(r"(?s)```text\n(.*?)```", text)
-        documented = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", usage))
-        spellings = [set(one.opts) for one in command.params if one.param_type_name == "option"]
-        assert [flags for flags in spellings if not flags & documented] == [], name
-        assert documented <= set().union(*spellings), name
+def test_the_page_lists_every_command_and_the_help_explains_every_flag():
+    commands = typer.main.get_command(app).commands
+    cells = re.findall(r"(?m)^\| (`.*?`) \|", (ROOT / "docs/cli.md").read_text())
+    assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(commands)
+    for name, command in commands.items():
+        assert [one.name for one in command.params if not one.help] == [], name
