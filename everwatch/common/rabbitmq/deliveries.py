@@ -1,4 +1,4 @@
-"""Reads the deliveries of chosen consumers straight from a connection's bytes."""
+"""Reads the deliveries of chosen consumers, and confirms, straight from a connection's bytes."""
 
 from collections.abc import Callable
 from struct import Struct
@@ -14,6 +14,7 @@ Delivered: TypeAlias = Callable[[int, bool, bytes], None]
 # Its type, channel and size. One more byte ends it.
 _FRAME = Struct(">BHI")
 _DELIVER = Basic.Deliver.index.to_bytes(4)
+_ACK, _NACK = Basic.Ack.index.to_bytes(4), Basic.Nack.index.to_bytes(4)
 _DELIVERY = Struct(">Q?").unpack_from
 _BODY_SIZE = Struct(">4xQ").unpack_from
 
@@ -25,6 +26,8 @@ class Deliveries:
         self._rest, self._unread = rest, b""
         # By consumer tag.
         self.consumers: dict[bytes, Delivered] = {}
+        # By channel. Given a tag, whether it covers earlier ones too, and whether it is an ack.
+        self.confirms: dict[int, Callable[[int, bool, bool], None]] = {}
         # By channel, since their frames may interleave: a delivery, and the bytes that it lacks.
         self._begun: dict[int, tuple[Delivered, int, bool, list[bytes]]] = {}
         self._lacking: dict[int, int] = {}
@@ -50,6 +53,10 @@ class Deliveries:
                     tag, again = _DELIVERY(payload, end)
                     self._begun[channel] = (delivered, tag, again, [])
                     return True
+            elif channel in self.confirms and payload.startswith((_ACK, _NACK)):
+                tag, multiple = int.from_bytes(payload[4:12]), bool(payload[12] & 1)
+                self.confirms[channel](tag, multiple, payload.startswith(_ACK))
+                return True
             return False
         if channel not in self._begun:
             return False

@@ -14,7 +14,7 @@ import itertools
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import aio_pika
@@ -81,7 +81,6 @@ class Driver(TransportFactory):
         self._ended = ended
         self.socket: asyncio.WriteTransport | None = None
         self._amqp: Any = None
-        self._deliveries: Deliveries | None = None
 
     async def create(self, url: URL, **options: Any) -> tuple[Any, Any]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
@@ -115,12 +114,16 @@ class Driver(TransportFactory):
         if drained is not None:
             await drained
 
+    @cached_property
+    def _deliveries(self) -> Deliveries:
+        """Its first use must come while the broker is sending nothing."""
+        tap = cast(Any, self.socket).get_protocol()
+        deliveries = Deliveries(tap.read)
+        tap.read = deliveries.feed
+        return deliveries
+
     async def subscribe(self, channel: AbstractChannel, queue: str, delivered: Delivered) -> str:
-        """Consume bodies alone. The first call must come while the broker is sending nothing."""
-        if self._deliveries is None:
-            tap = cast(Any, self.socket).get_protocol()
-            self._deliveries = Deliveries(tap.read)
-            tap.read = self._deliveries.feed
+        """Consume bodies alone."""
         tag = f"everwatch.{next(_consumers)}"
         self._deliveries.consumers[tag.encode()] = delivered
         await below(channel).rpc(Basic.Consume(queue=queue, consumer_tag=tag))
@@ -129,28 +132,26 @@ class Driver(TransportFactory):
     async def cancel(self, channel: AbstractChannel, tag: str) -> None:
         """The consumer keeps what it holds."""
         await below(channel).basic_cancel(tag)
-        del cast(Deliveries, self._deliveries).consumers[tag.encode()]
+        del self._deliveries.consumers[tag.encode()]
 
     async def confirmed(self, channel: AbstractChannel, messages: Sequence[bytes]) -> list[int]:
         """Send marshalled messages, and return the places of those that some queue refused.
 
         One call at a time, on a watched channel. The library would keep a future for each message.
         """
-        raw = cast(Any, below(channel))
-        first, done = raw.delivery_tag + 1, asyncio.Event()
-        waiting, refused = OrderedDict.fromkeys(range(len(messages))), []
+        raw, done = below(channel), asyncio.Event()
+        first = raw.delivery_tag + 1
+        waiting, refused = OrderedDict.fromkeys(range(first, first + len(messages))), []
 
-        async def answered(frame: Any) -> None:
-            last = frame.delivery_tag - first
-            covered = itertools.takewhile(last.__ge__, waiting)
-            for place in [*covered] if frame.multiple else [last]:
-                if waiting.pop(place, True) is None and isinstance(frame, Basic.Nack):
-                    refused.append(place)
+        def answered(last: int, multiple: bool, taken: bool) -> None:
+            for tag in [*itertools.takewhile(last.__ge__, waiting)] if multiple else [last]:
+                if waiting.pop(tag, True) is None and not taken:
+                    refused.append(tag - first)
             if not waiting:
                 done.set()
 
         if messages:
-            raw._on_confirm_frame = answered
+            self._deliveries.confirms[raw.number] = answered
             await self.write(b"".join(messages))
             raw.delivery_tag += len(messages)
             await done.wait()
