@@ -19,10 +19,12 @@ def register(allow_folders: Sequence[Path], allow_programs: Sequence[str]) -> No
         registry[name] = replace(registry[name], prepare=prepare)
     if sys.platform != "linux":
         return
-    from everwatch.observer_service.builtin import command, file
-
     folders = Folders(allow_folders)
     if allow_folders:
+        from everwatch.observer_service.builtin import file
+
         observer()(file.within(folders))
     if allow_programs:
+        from everwatch.observer_service.builtin import command
+
         observer()(command.among(Programs(allow_programs), folders))
