@@ -136,6 +136,25 @@ async def test_a_gap_event_covers_a_dropped_connection_and_a_crash(fleet, heard)
     assert {m.routing_key for m in heard.messages} == {"trade", "gap.follows.feed"}
 
 
+async def test_standby_is_turned_on_and_off_with_no_gap_or_repeat(fleet, heard):
+    await fleet.service("a", imports=KINDS)
+    await fleet.client.apply([feed(fleet)])
+    await asyncio.gather(heard.flows(), fleet.service("b", imports=KINDS))
+    for standby in (True, False, True):
+        await fleet.client.apply([feed(fleet, standby=standby)])
+        await fleet.client.wait("feed")
+        await heard.flows(1.5)
+        assert (heard.holes(), heard.gaps, heard.repeats) == ([], [], 0)
+    # Now it is the second copy that leads as it is stopped.
+    await cut(fleet, "cut.a", 0.3)
+    await heard.flows(1.5)
+    await fleet.client.apply([feed(fleet)])
+    await fleet.client.wait("feed")
+    await heard.flows(1.5)
+    assert (heard.holes(), heard.gaps) == ([], [])
+    assert (await fleet.client.show("feed")).epoch == 1
+
+
 @pytest.mark.slow
 async def test_a_standby_fills_each_fault_of_either_copy(fleet, heard, record_property):
     names = "a", "b"

@@ -10,7 +10,7 @@ from everwatch.common.util.masking import mask_urls
 
 _MOST_ITEMS = 10
 # A change to these restarts nothing.
-_LIVE = {"labels", "items", "per_observer", "max_per_service"}
+_LIVE = {"labels", "items", "per_observer", "max_per_service", "standby"}
 _EFFECTS = {"update": "update, restarts it", "prune": "stop"}
 _SIGNS = {"create": "+", "update": "~", "relabel": "~", "prune": "-"}
 

@@ -27,6 +27,10 @@ WITH needy AS (
 SELECT crowded, o.id, family, max_per_service, twin, standby,
     owner, target, ordered OR follows IS NOT NULL OR (owner IS NULL AND status <> 'created')
         OR coalesce(head, twin) IS NULL
+        -- A new standby would repeat what its twin publishes before that has heard of it.
+        OR (standby AND last_owner IS NULL AND (
+            SELECT owner IS NOT NULL AND dealt <> heard FROM everwatch.observers WHERE id = o.twin
+        ) IS TRUE)
 FROM named, LATERAL (
     SELECT * FROM everwatch.observers WHERE id = named.id AND head IS NULL
     UNION ALL SELECT * FROM everwatch.observers WHERE head = named.id OFFSET 0

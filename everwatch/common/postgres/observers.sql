@@ -378,7 +378,9 @@ FROM unnest($1::bigint[], $2::bigint[], $3::int[], $4::int[]) u(id, head, number
 WHERE o.id = u.id
 
 -- name: pair
-UPDATE everwatch.observers o SET twin = u.twin, standby = u.standby
+-- A copy that runs is told, as it is of new items.
+UPDATE everwatch.observers o
+SET twin = u.twin, standby = u.standby, dealt = o.dealt + (o.owner IS NOT NULL)::int
 FROM unnest($1::bigint[], $2::bigint[], $3::bool[]) u(id, twin, standby) WHERE o.id = u.id
 
 -- name: reshape

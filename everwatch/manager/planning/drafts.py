@@ -65,6 +65,11 @@ def same(one: str, other: str) -> bool:
     return one == other or _canonical(load(one)) == _canonical(load(other))
 
 
+def same_but_standby(one: str, other: str) -> bool:
+    """Of two specs. A copy learns of its standby as it runs."""
+    return same(*(dump(load(spec) | {"standby": None}) for spec in (one, other)))
+
+
 def fingerprint(draft: Draft) -> str:
     values = [draft.name, draft.kind, draft.pool, load(draft.spec), load(draft.labels)]
     if draft.per_observer or draft.max_per_service:

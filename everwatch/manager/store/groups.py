@@ -17,7 +17,7 @@ from everwatch.common.postgres import observers, succession
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning import dealing
-from everwatch.manager.planning.drafts import Draft, same
+from everwatch.manager.planning.drafts import Draft, same, same_but_standby
 from everwatch.manager.planning.plan import PlanStep, Stored
 from everwatch.manager.store import lookup
 from everwatch.manager.store.catalog import Catalog
@@ -45,6 +45,10 @@ class _New:
     entry: Draft
     head: int | None = None
     number: int | None = None
+
+
+def _works(row: Row) -> bool:
+    return row.status == "processing" and not (row.ordered or row.failing)
 
 
 class EntryChanges(Changes):
@@ -162,10 +166,12 @@ class EntryChanges(Changes):
         own_now = next(row for row in rows if row.id == own.id)
         own_now.generation += 1
         self.unsettled.add(entry.pool)
+        self.dispatch.renew |= entry.standby != before.standby
         if entry.standby and not before.standby:
             await self._double(entry, firsts, {each["id"]: each["number"] for each in kin})
         if entry.pool != before.pool or not same(entry.spec, before.spec):
-            running = [row for row in rows if not row.is_group]
+            live = entry.pool == before.pool and same_but_standby(entry.spec, before.spec)
+            running = [row for row in rows if not (row.is_group or (live and _works(row)))]
             await self._in_turn([(row, "update", entry.pool) for row in running])
             await self._subscribe([row.id for row in running])
         if entry.per_observer:

@@ -197,7 +197,7 @@ class Context:
         Returns once that is durable. If the caller is cancelled meanwhile, it may still happen.
         """
         copy = self._current()
-        if copy.pair is not None:
+        if copy.pair is not None and copy.pair.parting is None:
             raise Fatal(
                 "`commit` is refused with `standby`, since the two copies share no state; "
                 "use `emit` with an id, or leave `standby` out"

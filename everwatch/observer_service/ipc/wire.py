@@ -58,10 +58,11 @@ class Begin(OfCopy):
 
 
 class Deal(Message):
-    """These are the copy's items now."""
+    """These are the copy's items and its partner now."""
 
     id: int
-    items: list[str]
+    items: list[str] | None
+    partner: int | None
 
 
 class Noted(Message):

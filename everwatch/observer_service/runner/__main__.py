@@ -74,7 +74,9 @@ class Runner:
                 answering.answer(self._copies.get(request.id), request, reply)
             case wire.Deal():
                 if items := self.supervisor.items.get(message.id):
-                    items.replace(message.items)
+                    items.replace(message.items or ())
+                if dealt := self._copies.get(message.id):
+                    dealt.pair_with(message.partner, dealt.epoch)
             case wire.Cancel():
                 for id in message.ids:
                     if id in self._copies:

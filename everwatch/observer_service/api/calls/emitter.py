@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
 
 from everwatch.common.model import batches, topics
 from everwatch.common.model.events import Envelope, dump_value
@@ -38,13 +37,27 @@ class Emitter:
         if begin.partner is not None:
             # The last copy's last events may have been held, and lost with it.
             self.blind = begin.seen - max(DEFERRED) if begin.seen else NEW
-            self.pair = Pair(
-                second=begin.standby,
-                blind_since=self.blind or None,
-                publish=lambda run: self._publish(*run),
-                note=partial(supervisor.note, begin.partner),
-                gap=self._gap,
-            )
+            self.pair = self._new_pair(begin.partner, second=begin.standby)
+
+    def _new_pair(self, partner: int, *, second: bool) -> Pair:
+        return Pair(
+            partner,
+            second=second,
+            blind_since=self.blind or None,
+            publish=lambda run: self._publish(*run),
+            note=self.supervisor.note,
+            gap=self._gap,
+        )
+
+    def pair_with(self, partner: int | None, epoch: int) -> None:
+        """`standby` may have been turned on or off while it runs."""
+        if self.pair is not None:
+            self.pair.change(partner)
+        elif partner is not None:
+            self.pair = self._new_pair(partner, second=False)
+            if self.blind is None:
+                self.pair.carry_on()
+            self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, epoch))
 
     def envelopes(
         self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None
@@ -69,6 +82,8 @@ class Emitter:
             self.sighted()
         if self.pair is not None:
             self.pair.emit(Run(topic, bodies, ids), time.time() if self.blind is None else None)
+            if self.pair.parted:
+                self.pair = None
         elif len(bodies) > 1 or self.run_options.batch:
             self._publish(topic, bodies, ids)
         else:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -14,6 +15,8 @@ from everwatch.observer_service.api.standby.notes import Note, Sight
 
 # Held bytes at which `emit` waits.
 MOST_HELD = 32 * 2**20
+# How long a copy goes on sending notes to a standby that has been turned off, and is ending.
+PARTING = 5.0
 
 
 class Pair:
@@ -21,15 +24,18 @@ class Pair:
 
     def __init__(
         self,
+        partner: int,
         *,
         second: bool,
         blind_since: float | None,
         publish: Callable[[Run], None],
-        note: Callable[[bytes], None],
+        note: Callable[[int, bytes], None],
         gap: Callable[[float, float], None],
     ) -> None:
         self._publish, self._note, self._gap = publish, note, gap
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._partner = asyncio.get_running_loop(), partner
+        # Since when the other copy is stopping for good, if it is.
+        self.parting: float | None = None
         self.second, self.lead = second, Lead(second=second)
         self._timer: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
@@ -46,6 +52,22 @@ class Pair:
     @property
     def busy(self) -> bool:
         return self.lead.size > 0 or self._question is not None
+
+    @property
+    def parted(self) -> bool:
+        """Whether the copy can do without this from now on."""
+        if self.parting is None or self.busy:
+            return False
+        return self.lead.leads and self._loop.time() > self.parting + PARTING
+
+    def change(self, partner: int | None) -> None:
+        self._partner = partner or self._partner
+        self.parting = None if partner else self.parting or self._loop.time()
+
+    def carry_on(self) -> None:
+        """The copy has data already, and has been publishing it."""
+        self._sight = Sight(None, time.time())
+        self.lead.leads = True
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -103,7 +125,7 @@ class Pair:
                 self._publish(each)
             else:
                 each.seen = self._seen
-                self._note(notes.encode(each))
+                self._note(self._partner, notes.encode(each))
         self._changed.set()
         due = self.lead.due
         # A timer that is early does no harm, so a busy stream sets only a few a second.

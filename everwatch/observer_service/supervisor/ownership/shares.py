@@ -1,11 +1,11 @@
-"""Tells a copy its share of its group: as it begins, and whenever its items change."""
+"""Tells a copy its share of its group, and its partner: as it begins, and whenever they change."""
 
 from collections.abc import Mapping
 
 from everwatch.common.model.items import shown_name
 from everwatch.common.postgres import observers
 from everwatch.common.postgres.database import Connection, Database, columns, statements
-from everwatch.observer_service.ipc.wire import Begin
+from everwatch.observer_service.ipc.wire import Begin, Deal
 from everwatch.observer_service.supervisor.ownership.slots import Slot
 
 _SQL = statements(__file__)
@@ -23,10 +23,10 @@ async def fill(connection: Connection, begins: Mapping[int, Begin]) -> None:
 async def redeal(database: Database, me: int, slots: Mapping[int, Slot]) -> None:
     """One whose copy cannot be told yet stays marked, and the next renewal brings it up again."""
     heard = []
-    for id, epoch, dealt, items in await database.fetch(SQL["redealt"], me):
+    for id, epoch, dealt, twin, items in await database.fetch(SQL["redealt"], me):
         slot = slots.get(id)
         if slot and slot.runner and slot.epoch == epoch:
-            slot.runner.deal(id, items)
+            slot.runner.deal(Deal(id, items, twin))
             heard.append((id, epoch, dealt))
     if heard:
         await database.fetch(observers.SQL["heard"], *columns(heard, 3))

@@ -109,11 +109,12 @@ class Handle:
         else:
             self.unsent[begin.id] = (begin, time.monotonic())
 
-    def deal(self, observer: int, items: list[str]) -> None:
-        if observer in self.unsent:
-            self.unsent[observer][0].items = items
+    def deal(self, deal: Deal) -> None:
+        if deal.id in self.unsent:
+            begin, _ = self.unsent[deal.id]
+            begin.items, begin.partner = deal.items, deal.partner
         else:
-            self.send(Deal(observer, items))
+            self.send(deal)
 
     def vacate(self, observer: int) -> None:
         self.observers.discard(observer)
