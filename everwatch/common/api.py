@@ -281,6 +281,7 @@ class Apply(Manifest):
 class Change(Reply):
     name: str
     action: Literal["create", "update", "relabel", "prune"]
+    restarts: bool
     before: Entry | None
     after: Entry | None
 

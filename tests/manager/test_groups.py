@@ -148,6 +148,23 @@ async def test_items_on_the_command_line(fleet):
     assert "~ g (update, with no restart)\n    items added: b\n    items removed: c" in diff.stdout
 
 
+async def test_a_diff_says_whether_a_change_restarts(fleet):
+    await start(fleet, "a")
+
+    def group(password, **fields):
+        return entry(fleet, "g", f"wss://me:{password}@feed.example", **{"items": ["a"]} | fields)
+
+    async def restarts(changed):
+        [change] = (await fleet.client.diff([changed])).changes
+        return change.restarts
+
+    await fleet.client.apply([group("first")])
+    assert not await restarts(group("first", items=["b"], standby=True, max_per_service=2))
+    assert await restarts(group("second", items=["b"]))
+    await fleet.client.pause("g")
+    assert not await restarts(group("second"))
+
+
 async def test_max_per_service_holds_through_failover_drain_and_rebalance(fleet):
     a, _, _ = await start(fleet, "a", "b", "c")
     client, group = fleet.client, entry(fleet, "g", per_observer=1, items=list("abcdef"))

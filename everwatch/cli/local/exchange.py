@@ -89,10 +89,6 @@ class Exchange:
         """Its trades stop. Subscriptions to it stay, and count, until they are dropped."""
         self._listed = deque(symbol for symbol in self._listed if symbol not in removed)
 
-    def trade(self, rate: float) -> None:
-        """Change the rate. At 0, `last` is final, and a consumer can be checked against it."""
-        self.rate = rate
-
     def cut(self, symbol: str | None = None, most: int | None = None) -> None:
         """Drop sockets without a goodbye: all or those with this symbol, `most` at most."""
         for listener in [*(self.listeners if symbol is None else self._audience[symbol])][:most]:

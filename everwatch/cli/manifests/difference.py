@@ -9,9 +9,6 @@ from everwatch.common.model.spec import Entry
 from everwatch.common.util.masking import mask_urls
 
 _MOST_ITEMS = 10
-# A change to these restarts nothing.
-_LIVE = {"labels", "items", "per_observer", "max_per_service", "standby"}
-_EFFECTS = {"update": "update, restarts it", "prune": "stop"}
 _SIGNS = {"create": "+", "update": "~", "relabel": "~", "prune": "-"}
 
 
@@ -24,12 +21,9 @@ def describe(plan: Applied) -> Iterator[str]:
 
 
 def _effect(change: Change) -> str:
-    before, after = change.before, change.after
-    if change.action == "update" and before and after:
-        same = before.model_dump(exclude=_LIVE) == after.model_dump(exclude=_LIVE)
-        if same and (_items(change) or _flat(before) != _flat(after)):
-            return "update, with no restart"
-    return _EFFECTS.get(change.action, change.action)
+    if change.action == "update":
+        return "update, restarts it" if change.restarts else "update, with no restart"
+    return "stop" if change.action == "prune" else change.action
 
 
 def _items(change: Change) -> list[str]:

@@ -189,11 +189,12 @@ async def _plan(
 
 
 def _change(catalog: Catalog, step: PlanStep) -> dict[str, Any]:
-    schemas = catalog.secret_schemas(step.entry.kind)
+    schemas, before = catalog.secret_schemas(step.entry.kind), step.before
     return {
         "name": step.entry.name,
         "action": step.action,
-        "before": entry_of(step.before, schemas) if step.before else None,
+        "restarts": bool(before and not before.paused and drafts.needs_restart(step.entry, before)),
+        "before": entry_of(before, schemas) if before else None,
         "after": None if step.action == "prune" else entry_of(step.entry, schemas),
     }
 

@@ -65,9 +65,10 @@ def same(one: str, other: str) -> bool:
     return one == other or _canonical(load(one)) == _canonical(load(other))
 
 
-def same_but_standby(one: str, other: str) -> bool:
-    """Of two specs. A copy learns of its standby as it runs."""
-    return same(*(dump(load(spec) | {"standby": None}) for spec in (one, other)))
+def needs_restart(draft: Draft, before: Draft) -> bool:
+    """Labels, items, limits and `standby` reach a copy as it runs."""
+    specs = (dump(load(each.spec) | {"standby": None}) for each in (draft, before))
+    return draft.pool != before.pool or not same(*specs)
 
 
 def fingerprint(draft: Draft) -> str:

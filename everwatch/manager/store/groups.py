@@ -17,7 +17,7 @@ from everwatch.common.postgres import observers, succession
 from everwatch.common.postgres.database import Connection, columns, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning import dealing
-from everwatch.manager.planning.drafts import Draft, same, same_but_standby
+from everwatch.manager.planning.drafts import Draft, needs_restart, same
 from everwatch.manager.planning.plan import PlanStep, Stored
 from everwatch.manager.store import lookup
 from everwatch.manager.store.catalog import Catalog
@@ -170,7 +170,7 @@ class EntryChanges(Changes):
         if entry.standby and not before.standby:
             await self._double(entry, firsts, {each["id"]: each["number"] for each in kin})
         if entry.pool != before.pool or not same(entry.spec, before.spec):
-            live = entry.pool == before.pool and same_but_standby(entry.spec, before.spec)
+            live = not needs_restart(entry, before)
             running = [row for row in rows if not (row.is_group or (live and _works(row)))]
             await self._in_turn([(row, "update", entry.pool) for row in running])
             await self._subscribe([row.id for row in running])

@@ -132,7 +132,7 @@ async def test_the_exchanges_limits_hold_through_pings_changes_and_a_cut(certifi
         trial.remove_items(items[0])
         trial.add_items(stream("NEW"))
         await trial.until(lambda: "NEW" in exchange.first and not exchange.audience(listed[0]))
-        exchange.trade(0)
+        exchange.rate = 0
         made = {
             f"{symbol}:{number}"
             for symbol in [*listed[1:], "NEW"]

@@ -41,10 +41,9 @@ function editForm({ revision, entry: whole }, kinds) {
     const body = { observers: [edited], expect: { [name]: revision }, allow_pending };
     const [change] = (await call("POST", "apply", { ...body, dry_run: true })).changes;
     if (!change) return ["Nothing has changed", "warn"];
-    const restarts = change.action === "update" && !isLive(change) ? "restarts unless it is paused" : "does not restart";
     const review = [
       differences(withUnits(entry, schema), withUnits(edited, schema)),
-      h("p", `It keeps its state and its inbox, and ${restarts}.`),
+      h("p", `It keeps its state and its inbox, and ${change.restarts ? "restarts" : "does not restart"}.`),
     ];
     if (!stillHere() || !(await confirmed(`Change ${name}?`, review, "Save", "accent"))) return null;
     const { paused } = await call("POST", "apply", body);
@@ -71,11 +70,4 @@ function differences(before, after) {
   const side = (tag, value) => value !== undefined && h(tag, json(value));
   const row = ([path, was, is]) => h("li", h("b", path), side("del", was), side("ins", is));
   return h("ul.diff", { "aria-label": "Changes" }, changed(before, after).map(row));
-}
-
-/** Whether only those fields differ that reach it as it runs. */
-function isLive({ before, after }) {
-  const rest = ({ labels, items, per_observer, max_per_service, standby, ...others }) => JSON.stringify(others);
-  const layout = ({ per_observer, max_per_service, standby }) => `${[per_observer, max_per_service, standby]}`;
-  return rest(before) === rest(after) && layout(before) !== layout(after);
 }
