@@ -50,3 +50,12 @@ async def commits(ctx):
 
 def service():
     return os.environ[SERVICE_VARIABLE]
+
+
+@observer()
+async def counts(ctx):
+    while True:
+        n = ctx.state.get("n", 0) + 1
+        await ctx.emit("burst.n", n, id=f"n{n}")
+        await ctx.commit({"n": n})
+        await asyncio.sleep(0.01)

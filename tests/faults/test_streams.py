@@ -155,6 +155,19 @@ async def test_standby_is_turned_on_and_off_with_no_gap_or_repeat(fleet, heard):
     assert (await fleet.client.show("feed")).epoch == 1
 
 
+async def test_a_standby_that_cannot_work_leaves_the_first_copy_alone(fleet, heard):
+    await fleet.service("a", imports=KINDS)
+    await fleet.client.create("c", "counts")
+    await eventually(lambda: heard.messages)
+    await fleet.client.apply([{"name": "c", "kind": "counts", "standby": True}])
+    await eventually(lambda: fleet.sql("SELECT FROM observers WHERE standby AND status = 'failed'"))
+    before = len(heard.messages)
+    await eventually(lambda: len(heard.messages) > before + 20)
+    shown = await fleet.client.show("c")
+    assert (shown.status, shown.epoch) == ("processing", 1)
+    assert "`commit` is refused" in shown.reason
+
+
 @pytest.mark.slow
 async def test_a_standby_fills_each_fault_of_either_copy(fleet, heard, record_property):
     names = "a", "b"

@@ -197,11 +197,14 @@ class Context:
         Returns once that is durable. If the caller is cancelled meanwhile, it may still happen.
         """
         copy = self._current()
-        if copy.pair is not None and copy.pair.parting is None:
-            raise Fatal(
-                "`commit` is refused with `standby`, since the two copies share no state; "
-                "use `emit` with an id, or leave `standby` out"
-            )
+        if pair := copy.pair:
+            if pair.from_start:
+                raise Fatal(
+                    "`commit` is refused with `standby`, since the two copies share no state; "
+                    "use `emit` with an id, or leave `standby` out"
+                )
+            # `standby` has been turned on or off under it, and it may hold what it emitted.
+            await copy.wait(pair.until(lambda: not pair.busy))
         dumped = dump_changes(changes or {})
         outgoing = [
             event
@@ -219,6 +222,12 @@ class Context:
         seq = None if ack is None else self._inbox().consume(ack)
         copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))), Done)
         self.beat()
+
+    async def _remember(self, key: str, value: Any) -> None:
+        """Store what concerns this copy alone, which `standby` allows."""
+        copy = self._current()
+        stored = copy.commit(dump_changes({key: value}), [], None)
+        copy.accept(await copy.wait(asyncio.shield(stored)), Done)
 
     async def emit(self, topic: str, data: Any, id: str | None = None) -> None:
         """Send an event without storing it first. Waits only while the buffer is full.

@@ -65,16 +65,18 @@ async def refused(
 
 async def forbidden(ctx: Context, what: str) -> Forbidden:
     """For credentials that were turned down, with a longer wait for each time in a row."""
-    count = ctx.state.get(_FORBIDDEN, 0)
-    if count < len(FORBIDDEN_WAITS):
-        await ctx.commit({_FORBIDDEN: count + 1})
-    return Forbidden(FORBIDDEN_WAITS[min(count, len(FORBIDDEN_WAITS) - 1)], what)
+    before = ctx.state.get(_FORBIDDEN, 0)
+    # The two copies of a pair share the account's tries.
+    count = min(before + (2 if ctx._copy.pair else 1), len(FORBIDDEN_WAITS))
+    if count != before:
+        await ctx._remember(_FORBIDDEN, count)
+    return Forbidden(FORBIDDEN_WAITS[count - 1], what)
 
 
 async def admitted(ctx: Context) -> None:
     """The server has taken a request, so the next 403 is a first one."""
     if _FORBIDDEN in ctx.state:
-        await ctx.commit({_FORBIDDEN: None})
+        await ctx._remember(_FORBIDDEN, None)
 
 
 def _wait(status: int, headers: Mapping[str, str]) -> float | None:

@@ -36,6 +36,19 @@ async def test_a_silent_socket_and_a_clean_close_reconnect(fleet, site, elsewher
     await eventually(explained)
 
 
+async def test_a_pair_retries_a_403_and_shares_the_accounts_tries(fleet, site):
+    site.reply = {"status": 403}
+    await asyncio.gather(fleet.manager(), fleet.service("a"))
+    params = {"url": site.url(scheme="ws"), "headers": {"X-Key": "k"}}
+    await fleet.client.create("feed", "websocket", params, standby=True)
+    waiting = "SELECT FROM observers WHERE status = 'retrying' AND due_at > now() + interval '30s'"
+    await eventually(lambda: fleet.sql(f"{waiting} HAVING count(*) = 2"))
+
+    site.reply = socket("1")
+    await fleet.client.restart("feed")
+    await eventually(lambda: fleet.sql("SELECT FROM state HAVING count(*) < 2"))
+
+
 async def test_a_budget_holds_at_the_start_after_a_drop_and_after_a_failover(fleet, site):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

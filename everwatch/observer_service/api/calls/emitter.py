@@ -55,6 +55,7 @@ class Emitter:
             self.pair.change(partner)
         elif partner is not None:
             self.pair = self._new_pair(partner, second=False)
+            self.pair.from_start = False
             if self.blind is None:
                 self.pair.carry_on()
             self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, epoch))

@@ -36,6 +36,8 @@ class Pair:
         self._loop, self._partner = asyncio.get_running_loop(), partner
         # Since when the other copy is stopping for good, if it is.
         self.parting: float | None = None
+        # Whether the copy began with its partner, and has had one ever since.
+        self.from_start = True
         self.second, self.lead = second, Lead(second=second)
         self._timer: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
@@ -62,6 +64,7 @@ class Pair:
 
     def change(self, partner: int | None) -> None:
         self._partner = partner or self._partner
+        self.from_start &= partner is not None
         self.parting = None if partner else self.parting or self._loop.time()
 
     def carry_on(self) -> None:
