@@ -55,3 +55,19 @@ async def test_items_and_labels_are_shown_masked_and_no_mask_is_stored(api):
     assert await stored() == (ITEMS, {LABELS["site"], None})
     assert (await client.remove_items("g", ITEMS[0], SHOWN[2])).removed == 2
     assert (await stored())[0] == [ITEMS[1], "plain"]
+
+
+async def test_urls_that_are_keys_are_masked_and_stay_apart(api):
+    client, cursors = api.client, dict(zip(ITEMS, range(4), strict=True))
+    shown = {f"{SHOWN[n]} ({n + 1})": n for n in range(3)} | {"plain": 3}
+    params = {"url": "ws://127.0.0.1:1", "subscribe": cursors}
+    await client.create("w", "websocket", params, pool="idle", allow_pending=True)
+    await client.pause("w")
+    assert await client.edit_state("w", cursors) == shown
+    assert (await client.edit_state("w", {"plain": cursors}))["plain"] == shown
+    await refused(client.edit_state("w", {"plain": shown}), 422, "in full")
+
+    [entry] = (await client.export()).observers
+    assert entry["params"]["subscribe"] == shown
+    assert (await client.apply([entry])).unchanged == 1
+    await refused(client.apply([entry | {"name": "x"}], allow_pending=True), 422, "in full")

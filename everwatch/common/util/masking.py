@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from everwatch.common.util.known_secrets import Secrets, occurrences
@@ -23,7 +24,7 @@ CREDENTIAL_NAME = (
 _USERINFO = re.compile(r"(://[^\s/?#:]{0,500}:)([^\s/?#]{1,2000})(?=@)")
 # A password with a bare / ? # or space. The URL is not valid, but is stored and shown all the same.
 _USER = r"://(?:[\w.%+@-]{0,500}+|\$\{secret:[\w-]{1,100}\}):"
-_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([^\s@]{{0,300}}))")
+_UNESCAPED = re.compile(rf"({_USER})((?:(?!{_USER})[^\n@]){{1,2000}}+)(?=@([^\s@]{{0,300}}@?))")
 _PORT = re.compile(r"""[1-9]\d{0,4}(?=[\s/?#"',:;)]|\$?\{)""")
 _WEB = ("http", "https", "ws", "wss")
 # What follows an @: a host with its port or path, and one that could hardly be anything else.
@@ -32,7 +33,7 @@ _SERVER = re.compile(r"[\w.-]+(?:\.[a-z]|:\d)|(?:\d+\.){3}\d|\[", re.IGNORECASE)
 _NO_USER = re.compile(r"localhost|(?:\d+\.){3}\d+")
 _PARAMETER = re.compile(r"([?&]password=)([^\s&#'\"]+)", re.IGNORECASE)
 _KEY = re.compile(rf"""([?&]{CREDENTIAL_NAME}=)([^\s&#'"]+)""", re.IGNORECASE)
-_TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(\s*+:)?')
+_TEXT = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?')
 
 _ours = Secrets()
 # The secrets of whoever is writing, or None if that is nobody in particular.
@@ -72,19 +73,33 @@ def _mask_url(value: Any) -> Any:
     return _KEY.sub(_blank, mask_passwords(value)) if has_url else value
 
 
-def mask_json(text: str) -> str:
-    """As `mask_urls`, text by text, so that numbers keep their digits at any depth."""
-    return _TEXT.sub(_masked_text, text) if _may_hold_any(text) else text
+def mask_json(text: str, keys: dict[str, str] | None = None) -> str:
+    """As `mask_urls`, text by text, so that numbers keep their digits. For `keys`, see below."""
+    if not _may_hold_any(text):
+        return text
+    return _TEXT.sub(partial(_masked_text, {} if keys is None else keys), text)
+
+
+def mask_key(key: str, keys: dict[str, str]) -> str:
+    """`keys` gathers how the masked ones are shown: numbered, since some may look alike."""
+    shown = _mask_url(key)
+    return key if shown == key else keys.setdefault(key, f"{shown} ({len(keys) + 1})")
+
+
+def json_keys(text: str) -> list[str]:
+    return [json.loads(match[1]) for match in _TEXT.finditer(text) if match[2]]
 
 
 def _may_hold_any(text: str) -> bool:
     return "://" in text and ("@" in text or "=" in text)
 
 
-def _masked_text(match: re.Match[str]) -> str:
-    if match[1] is not None or "://" not in match[0]:
+def _masked_text(keys: dict[str, str], match: re.Match[str]) -> str:
+    if "://" not in match[0]:
         return match[0]
-    return json.dumps(mask_urls(json.loads(match[0])), ensure_ascii=False)
+    text = json.loads(match[1])
+    shown = mask_key(text, keys) if match[2] else _mask_url(text)
+    return json.dumps(shown, ensure_ascii=False) + (match[2] or "")
 
 
 def _blank_unescaped(match: re.Match[str]) -> str:
@@ -110,8 +125,10 @@ def _is_password(before: str, middle: str, after: str, web: bool) -> bool:
     # Only the web's addresses commonly hold an @: ?to=ann@example.com, /@ann and /btc@trade.
     if web and "=" in middle.rpartition(" ")[2].partition("?")[2]:
         return authority and bool(_SERVER.match(after))
-    if web and (middle.endswith("/") or "." in before or before.startswith("$")):
+    if web and middle.endswith("/"):
         return bool(_SERVER.match(after))
+    if web and ("." in before or before.startswith("$")):
+        return bool(_SERVER.match(after)) or (authority and not after.endswith("@"))
     return True
 
 

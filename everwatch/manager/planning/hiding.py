@@ -7,7 +7,7 @@ from typing import Any
 from everwatch.common.model import credentials, references
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.references import strings
-from everwatch.common.util.masking import CREDENTIAL_NAME, MASK, mask_json, mask_urls
+from everwatch.common.util.masking import CREDENTIAL_NAME, MASK, json_keys, mask_json, mask_urls
 from everwatch.common.util.nested import Path, leaves
 from everwatch.manager.planning.drafts import Draft, dump, load
 
@@ -64,7 +64,14 @@ def unmask(
     """
     if MASK not in spec:
         return spec, []
-    value, faults = load(spec), []
+    keys: dict[str, str] = {}
+    mask_json(stored or "", keys)
+    for key, shown in keys.items():
+        spec = spec.replace(f"{dump(shown)}:", f"{dump(key)}:")
+    value = load(spec)
+    faults: list[tuple[Path, str]] = [
+        ((k,), NOT_STORED) for k in json_keys(spec) if MASKED.search(k)
+    ]
     params, before = value["params"], load(stored)["params"] if stored else {}
     whole = [path for path, text in credentials.find(params, schemas) if text == MASK]
     earlier, hidden = dict(strings(before)), dict(credentials.find(before, schemas))

@@ -138,7 +138,7 @@ def test_a_malformed_urls_password(user, password):
         assert mask(f"amqp://{user}:{password}@host") == f"amqp://{user}:***@host"
 
 
-@pytest.mark.parametrize("host", ["host:81", "example.com", "10.0.0.1", "[::1]/x"])
+@pytest.mark.parametrize("host", ["host:81", "intranet/feed", "example.com", "10.0.0.1", "[::1]/x"])
 @pytest.mark.parametrize("user", ["ann", "ann.lee", "${secret:user}"])
 def test_a_password_that_starts_like_a_port(user, host):
     anywhere = ["80/abc", "443#a", "8080?a", "5672/a/b", "80,a/b"]

@@ -14,9 +14,10 @@ from everwatch.common.model.references import strings
 from everwatch.common.model.spec import Strict
 from everwatch.common.postgres import deadlines, observers
 from everwatch.common.postgres.database import Connection
-from everwatch.common.util.masking import mask_json
+from everwatch.common.util.masking import json_keys, mask_json, mask_key
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.http.route import MAX_ID, TheManager, router
+from everwatch.manager.planning.drafts import dump
 from everwatch.manager.planning.hiding import MASKED
 from everwatch.manager.store import contents, kin, lookup
 from everwatch.manager.store.queries import Pages
@@ -66,8 +67,9 @@ async def logs(manager: TheManager, name: str, query: Annotated[PageQuery, Query
 
 async def _state(connection: Connection, id: int) -> dict[str, Raw]:
     state: dict[str, Raw] = {}
+    keys: dict[str, str] = {}
     async for piece in pieces(await contents.STATE.fetch(connection, observer=id)):
-        state |= {key: Raw(mask_json(value.decode())) for key, value in piece}
+        state |= {mask_key(key, keys): Raw(mask_json(value.decode())) for key, value in piece}
     return state
 
 
@@ -81,12 +83,13 @@ async def state(manager: TheManager, name: str) -> Any:
 @routes.patch("/v1/observers/{name}/state", response_model=dict[str, Any])
 async def edit_state(manager: TheManager, name: str, body: StateEdit) -> Any:
     """Store or delete keys while it is paused, failed or completed. Returns the new state."""
-    if any(MASKED.search(text) for _, text in strings(body.changes)):
-        raise Rejection(422, "changes: *** stands for a hidden password; write it in full")
     try:
         changes = dump_changes(body.changes)
     except ValueError as error:
         raise Rejection(422, f"changes: {error}") from None
+    texts = [text for _, text in strings(body.changes)] + json_keys(dump(body.changes))
+    if any(map(MASKED.search, texts)):
+        raise Rejection(422, "changes: *** stands for a hidden password; write it in full")
     async with manager.writes.transaction() as connection:
         id = await lookup.no_group(connection, name)
         for row in await observers.lock_ids(connection, [id]):
