@@ -280,6 +280,15 @@ async def test_a_stopped_groups_copies_count_against_its_successors_limit(api):
     assert old.end and old.end < new.start
 
 
+async def test_a_name_that_another_pool_once_had_is_not_placed_there(fleet):
+    await asyncio.gather(start(fleet, "a"), fleet.service("b", pool="other", imports=KINDS))
+    await fleet.client.apply([entry(fleet, "g", standby=True)])
+    await fleet.client.stop("g")
+    await fleet.client.apply([entry(fleet, "g", standby=True, pool="other")])
+    await eventually(lambda: [run.service for run in live(fleet)] == ["b", "b"])
+    assert (await fleet.client.rebalance()).moves == []
+
+
 async def test_an_observer_that_has_ended_gets_no_new_items(fleet):
     await start(fleet, "a")
     client = fleet.client

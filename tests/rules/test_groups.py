@@ -181,6 +181,15 @@ def test_pairs_part_though_every_service_has_its_most(services, most, rng):
     assert len({(s.id // 2, s.owner) for s in floor.seats if s.owner}) == len(floor.seats)
 
 
+def test_a_waiting_copy_starts_one_swap_however_long_that_takes():
+    floor = Floor([50] * 3, 6, True, 4)
+    places = [1, None, 2, 3, 2, 3, 2, 3, 2, 3]
+    floor.seats = floor.seats[: len(places)]
+    for seat, place in zip(floor.seats, places, strict=True):
+        seat.owner = place
+    assert [len(floor.round(lambda seat: False).targets) for _ in range(3)] == [1, 0, 0]
+
+
 ago = st.none() | st.floats(0, 100)
 states = st.tuples(ago, st.booleans(), ago, ago)
 

@@ -16,7 +16,7 @@ WITH needy AS (
     WHERE owner = ANY($2::bigint[]) AND target IS NULL AND coalesce(head, twin) IS NOT NULL
     UNION ALL
     SELECT name, head FROM everwatch.observers
-    WHERE $3 AND pool = $1 AND coalesce(head, twin) IS NOT NULL
+    WHERE $3 AND pool = $1 AND (per_observer IS NOT NULL OR twin IS NOT NULL)
 ), entries AS (
     SELECT split_part(name, '~', 1) AS name FROM needy WHERE head IS NULL
     UNION SELECT name FROM everwatch.observers WHERE id = ANY (ARRAY(SELECT DISTINCT head FROM needy))
@@ -35,7 +35,7 @@ FROM named, LATERAL (
     SELECT * FROM everwatch.observers WHERE id = named.id AND head IS NULL
     UNION ALL SELECT * FROM everwatch.observers WHERE head = named.id OFFSET 0
 ) o
-WHERE owner IS NOT NULL OR status = 'created' OR crowded
+WHERE o.pool || '' = $1 AND (owner IS NOT NULL OR status = 'created' OR crowded)
 
 -- name: turns
 -- Those that wait for their turn, and their twins.

@@ -71,6 +71,7 @@ class _Floor:
         self._going = Counter(
             (s.family, s.owner) for s in self._seats.values() if s.target is not None
         )
+        self._coming = Counter((s.family, s.target) for s in self._seats.values() if s.owner)
         self._swappable: dict[tuple[str, int], list[Seat]] = {}
 
     def arrange(self, leaving: Container[int], even: bool) -> Arrangement:
@@ -104,7 +105,10 @@ class _Floor:
         """Room beside its twin goes to another copy instead, whose room it then gets."""
         best = self._best(seat)
         if best and best == self._twin(seat)[0] and (other := self._swap_for(seat, best)):
-            self._send(other, best)
+            # One that is on its way there already will leave the room.
+            self._coming[seat.family, best] -= 1
+            if self._coming[seat.family, best] < 0:
+                self._send(other, best)
             return False
         return self._send(seat, best)
 
