@@ -150,6 +150,12 @@ SET refused_in = o.generation,
 FROM unnest($2::bigint[], $3::bigint[]) u(id, generation), {free}
 WHERE o.id = free.id AND o.generation = u.generation
 
+-- name: forget_refusals
+UPDATE everwatch.observers o SET refused_by = ARRAY(SELECT unnest(refused_by) EXCEPT SELECT unnest(them))
+FROM (SELECT id, array_agg(them) FROM unnest($1::bigint[], $2::bigint[]) e(id, them) GROUP BY id) u(id, them),
+    {free}
+WHERE o.id = free.id
+
 -- name: downgrade
 -- The version of their state, or a higher one, takes the order back.
 WITH changed AS (

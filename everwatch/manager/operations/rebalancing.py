@@ -20,8 +20,7 @@ Moves = list[tuple[int, int, int]]
 
 
 async def rebalance(manager: Manager, pools: Sequence[str], *, dry_run: bool) -> dict[str, Any]:
-    for pool in pools:
-        await _rule_out(manager, pool)
+    refusals = [each for pool in pools for each in await _rule_out(manager, pool)]
     moved: list[Any] = []
     names: dict[int, str] = {}
     async with manager.ordering() as changes:
@@ -35,6 +34,8 @@ async def rebalance(manager: Manager, pools: Sequence[str], *, dry_run: bool) ->
                     await observers.lock_ids(connection, [id for id, _, _ in chunk])
                 statement = observers.SQL["would_move" if dry_run else "move"]
                 moved += await connection.fetch(statement, *columns(chunk, 3))
+        if dry_run:
+            await connection.execute(observers.SQL["forget_refusals"], *columns(refusals, 2))
         changes.dispatch.renew = bool(moved) and not dry_run
     counts = Counter((names[source], names[target]) for _, source, target in moved)
     return {
@@ -43,15 +44,17 @@ async def rebalance(manager: Manager, pools: Sequence[str], *, dry_run: bool) ->
     }
 
 
-async def _rule_out(manager: Manager, pool: str) -> None:
-    """Ask the targets until they take all that is planned, so that the reply is true."""
+async def _rule_out(manager: Manager, pool: str) -> list[tuple[int, int]]:
+    """Ask the targets until they take all that is planned. Returns each (observer, refuser)."""
+    refusals: list[tuple[int, int]] = []
     asker, asked = Asker(manager.writes, manager.publisher), set[tuple[int, int]]()
     while True:
         members, spread, moves = await _plan(manager, pool, dry_run=True)
         targets = {id: to for id, _, to in spread + moves if (id, to) not in asked}
         asked.update(targets.items())
-        if not await asker.refused(members, targets):
-            return
+        if not (refused := await asker.refused(members, targets)):
+            return refusals
+        refusals += [(id, targets[id]) for id in refused]
 
 
 async def _plan(manager: Manager, pool: str, *, dry_run: bool) -> tuple[list[Member], Moves, Moves]:

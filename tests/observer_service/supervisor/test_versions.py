@@ -85,6 +85,8 @@ async def test_nothing_is_moved_to_a_service_whose_validators_refuse_it(fleet):
     await client.apply([*bots("v", 2, language="de"), *hidden, group])
     await eventually(lambda: len(journal.running("new")) == 6)
     await release(fleet, "old", 1)
+    assert (await client.rebalance(dry_run=True)).names == []
+    assert not await fleet.sql("SELECT FROM observers WHERE cardinality(refused_by) > 0")
     assert (await client.rebalance()).names == []
 
     # An order makes the rows forget who has refused.

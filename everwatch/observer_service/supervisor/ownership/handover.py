@@ -49,6 +49,7 @@ class Handover:
         """Returns when nothing more has somewhere to go."""
         self._most = max(self._most, len(self._reconciler.slots)) if self.draining else 0
         while self._publisher.healthy:
+            draining = self.draining
             if not (plan := await self._plan(PLAN)):
                 # Otherwise a renewal calls us again.
                 shutdown = self.deadline < math.inf
@@ -56,7 +57,7 @@ class Handover:
                     return
                 await asyncio.sleep(self._settings.tick / 5)
             leaving: list[Slot] = []
-            stale_at, draining = self._loop.time() + self._settings.term, self.draining
+            stale_at = self._loop.time() + self._settings.term
             while any(plan.values()) and self._loop.time() < stale_at and draining == self.draining:
                 leaving += await self._batch(plan)
                 await asyncio.sleep(PAUSE)
