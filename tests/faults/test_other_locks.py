@@ -118,6 +118,14 @@ async def an_order(fleet):
         assert (refused.status, "has locked a row" in await refused.text()) == (503, True)
 
 
+async def an_order_that_subscribes(fleet):
+    group = {"name": "g", "kind": "ticker", "items": ["x", "y"]}
+    await fleet.client.apply([group])
+    entries = [{"name": "new", "kind": "works", "subscribes": ["new"]}, group | {"items": ["x"]}]
+    async with holding(fleet, "items", "item = 'y'"), asyncio.timeout(SOON):
+        assert (await fleet.http.post("/v1/apply", json={"observers": entries})).status == 503
+
+
 async def history(fleet):
     await fleet.sql(f"UPDATE observers SET changes = changes + {HISTORY_LIMIT} WHERE id = {VICTIM}")
     async with holding(fleet, "history"), asyncio.timeout(SOON):
@@ -151,7 +159,8 @@ async def backlogs(fleet):
     await finds(fleet, "SELECT FROM backlogs HAVING max(fill) = 0")
 
 
-CASES = state, inbox, failing_event, outbox, budgets, an_order, history, logs, beats, backlogs
+CASES = state, inbox, failing_event, outbox, budgets, an_order, an_order_that_subscribes
+CASES += history, logs, beats, backlogs
 
 
 async def test_a_neighbour_goes_past_the_locked_rows_of_another(fleet):

@@ -75,6 +75,11 @@ def columns(rows: Any, count: int) -> list[Any]:
     return list(zip(*rows, strict=True)) or [()] * count
 
 
+def patient(seconds: float) -> str:
+    """The statement that limits a transaction's waits for locks."""
+    return f"SET LOCAL lock_timeout = {round(seconds * 1000)}"
+
+
 class Database:
     """A pool. `scans` suits statements that read much of a table, the default suits batches."""
 
@@ -154,7 +159,7 @@ class Database:
         """
         locking = "" if lock is None else f"; SELECT pg_advisory_xact_lock({LOCKS}, {lock})"
         if patience:
-            locking += f"; SET LOCAL lock_timeout = {round(patience * 1000)}"
+            locking += f"; {patient(patience)}"
         async with self.connection(deadline) as connection:
             await connection.execute(self._begin + locking)
             try:

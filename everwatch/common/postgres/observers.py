@@ -13,7 +13,7 @@ from everwatch.common.model import lifecycle
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.model.lifecycle import Row
 from everwatch.common.postgres import succession
-from everwatch.common.postgres.database import Connection, columns, statements
+from everwatch.common.postgres.database import Connection, columns, patient, statements
 from everwatch.common.util.errors import RowLocked
 from everwatch.common.util.loops import chunks
 
@@ -59,7 +59,7 @@ async def lock_free(
 async def _wait_for(connection: Connection, ids: set[int], patience: float) -> None:
     """Queue for the locks, which polling might never get from an observer that always commits."""
     before = await connection.fetchval("SHOW lock_timeout")
-    await connection.execute(f"SAVEPOINT wait; SET LOCAL lock_timeout = {round(patience * 1000)}")
+    await connection.execute(f"SAVEPOINT wait; {patient(patience)}")
     try:
         await connection.execute(SQL["wait"], ids)
     except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):

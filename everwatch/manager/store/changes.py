@@ -9,7 +9,7 @@ from everwatch.common.model import lifecycle
 from everwatch.common.model.dispatch import Dispatch, Ticket, new_ticket
 from everwatch.common.model.lifecycle import Ending, Row, Verb
 from everwatch.common.postgres import inboxes, observers, replan, succession
-from everwatch.common.postgres.database import Connection, columns, statements
+from everwatch.common.postgres.database import Connection, columns, patient, statements
 from everwatch.common.util.loops import chunks
 from everwatch.manager.planning.drafts import Draft, dump
 from everwatch.manager.planning.plan import Action, PlanStep
@@ -160,4 +160,5 @@ class Changes:
     async def _subscribe(self, ids: Sequence[int]) -> None:
         if ids:
             await inboxes.subscribe(self.connection, ids)
+            await self.connection.execute(patient(observers.ORDER_PATIENCE))
             self.subscribed = True
