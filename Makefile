@@ -12,7 +12,7 @@ demo: $(READY)
 	exec $(BIN)/everwatch dev --demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)

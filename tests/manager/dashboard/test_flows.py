@@ -11,6 +11,8 @@ from tests.manager.dashboard.support import button, region, tickers
 async def press_on(page, target, key="Enter"):
     """Reach the target with Tab alone, then press a key."""
     await expect(target).to_be_visible()
+    # Until it shows the last action's outcome, a page takes no other.
+    await expect(page.locator("body:not(:has(dialog)) .busy")).to_have_count(0)
     for _ in range(60):
         if await target.evaluate("element => element === document.activeElement"):
             return await page.keyboard.press(key)
@@ -88,7 +90,7 @@ async def test_every_order_by_keyboard_alone(page, fleet):
     await eventually(lambda: not fleet.journal.running())
     await expect(region(page, "Timeline")).to_contain_text("so far")
     await expect(button(page, "Resume")).to_be_focused()
-    await page.keyboard.press("Enter")
+    await press_on(page, button(page, "Resume"))
     await eventually(fleet.journal.running)
     await expect(region(page, "Timeline")).not_to_contain_text("so far")
     await expect(page.get_by_role("group", name="Gaps").locator("tbody tr")).to_contain_text(
