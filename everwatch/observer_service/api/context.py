@@ -220,14 +220,13 @@ class Context:
         await copy.confirmed()
         copy.fence(self)
         seq = None if ack is None else self._inbox().consume(ack)
-        copy.accept(await copy.wait(asyncio.shield(copy.commit(dumped, outgoing, seq))), Done)
+        copy.accept(await copy.wait(copy.commit(dumped, outgoing, seq)), Done)
         self.beat()
 
     async def _remember(self, key: str, value: Any) -> None:
         """Store what concerns this copy alone, which `standby` allows."""
         copy = self._current()
-        stored = copy.commit(dump_changes({key: value}), [], None)
-        copy.accept(await copy.wait(asyncio.shield(stored)), Done)
+        copy.accept(await copy.wait(copy.commit(dump_changes({key: value}), [], None)), Done)
 
     async def emit(self, topic: str, data: Any, id: str | None = None) -> None:
         """Send an event without storing it first. Waits only while the buffer is full.

@@ -17,6 +17,8 @@ FIRST_POLL_GAP = 0.05
 LONG_INTERVAL = 300.0
 # A retry that starts no later than this is still on its beat.
 LATE = 1.0
+# Polls that are due within this time of each other wake the runner once.
+GRAIN = 0.01
 _KEY = "rhythm"
 
 
@@ -119,6 +121,7 @@ class Rhythm:
         return beat + 1 if beat == self._beat else beat
 
     async def _wait(self) -> None:
-        await asyncio.sleep(self._due(self._beat) - time.time())
+        due = self._due(self._beat)
+        await asyncio.sleep(due + -due % min(GRAIN, self._every / 100) - time.time())
         if self._ctx.budget:
             await self._ctx.acquire(self._ctx.budget)

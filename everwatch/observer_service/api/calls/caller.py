@@ -145,15 +145,20 @@ class Caller(Emitter):
     def commit(
         self, changes: dict[str, bytes | None], events: list[Envelope], ack: int | None
     ) -> asyncio.Future[wire.Answer]:
+        """Cancelling what it returns leaves the commit alone. `shield` costs twice the callbacks."""
+        answered = self.supervisor.loop.create_future()
+
         def stored(future: asyncio.Future[wire.Answer]) -> None:
-            if type(future.result()) is wire.Done:
+            if type(answer := future.result()) is wire.Done:
                 self.state._apply(changes)
+            if not answered.done():
+                answered.set_result(answer)
 
         number = next(self.supervisor.numbers)
         commit = wire.Commit(number, self.id, self.epoch, changes, events, ack)
         self.committing = self.supervisor.call(commit)
         self.committing.add_done_callback(stored)
-        return self.committing
+        return answered
 
     async def acquire(self, budget: str, cost: int) -> None:
         context, shown, call = self.context, False, None
@@ -203,7 +208,7 @@ class Caller(Emitter):
                 self.health.worked()
             if self.failures:
                 # A crash counts against the oldest pending event, which must be the one in hand.
-                await self.wait(asyncio.shield(stored))
+                await self.wait(stored)
 
     async def next_event(self, inbox: Inbox, idle: float | None) -> Event | None:
         """It fetches only when it has none left and has sent every acknowledgement. The supervisor

@@ -41,8 +41,13 @@ class State(Mapping[str, Any]):
         return repr(dict(self))
 
     def _growth(self, changes: Mapping[str, bytes | None]) -> int:
-        new = sum(len(key) + len(value) for key, value in changes.items() if value is not None)
-        return new - sum(len(k) + len(self._stored[k]) for k in changes if k in self._stored)
+        growth = 0
+        for key, value in changes.items():
+            if value is not None:
+                growth += len(key) + len(value)
+            if key in self._stored:
+                growth -= len(key) + len(self._stored[key])
+        return growth
 
     def _apply(self, changes: Mapping[str, bytes | None]) -> None:
         self._size += self._growth(changes)
