@@ -105,6 +105,12 @@ class Publisher:
         ):
             self._dispatches.add(dispatch)
 
+    async def head_start(self) -> None:
+        """Let a small dispatch leave before the caller goes on."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.002):
+                await self._dispatches.drained()
+
     async def flush(self) -> None:
         """Wait until the broker has routed everything dispatched so far."""
         await self._dispatches.drained()

@@ -53,6 +53,7 @@ class Manager:
             yield changes
         self.call_router.forget_places()
         self.publisher.dispatch(changes.dispatch)
+        await self.publisher.head_start()
         for pool in changes.unsettled:
             # Upkeep would do it too, a tick later.
             with suppress(Unavailable):

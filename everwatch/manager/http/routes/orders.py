@@ -5,13 +5,18 @@ from typing import Any
 
 from everwatch.common.api import Downgrade, Observer, Order, Ordered, Progress, Selection
 from everwatch.common.postgres.database import Connection
-from everwatch.manager.http.route import BulkRoute, TheManager, router
+from everwatch.manager.http.route import BulkRoute, QuickRoute, TheManager, router
 from everwatch.manager.operations import views
 from everwatch.manager.store import listing, lookup, rollouts, selectors
 from everwatch.manager.store.selectors import Selector
 from everwatch.manager.util.problems import Rejection, some
 
-routes = router(BulkRoute)
+
+class OrderRoute(QuickRoute, BulkRoute):
+    """An order may name many, but most name one."""
+
+
+routes = router(OrderRoute)
 
 EXAMPLES = 5
 
