@@ -16,6 +16,7 @@ from pamqp.frame import marshal
 
 from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import Connection
+from everwatch.common.rabbitmq.framing import About
 from everwatch.common.settings import Settings
 from tests.harness.broker import Broker
 
@@ -30,7 +31,8 @@ async def measure(connection, ours):
 
     async def publish(key, mode=None, **about):
         if ours:
-            frames = (driver.frames(channel, "", key, BODY, **about) for _ in range(COUNT))
+            described = About(**about) if about else None
+            frames = (driver.frames(channel, "", key, BODY, described) for _ in range(COUNT))
             await connection.driver.write(b"".join(frames), wait=True)
             return
         for _ in range(COUNT):

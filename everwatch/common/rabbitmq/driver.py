@@ -14,7 +14,7 @@ import itertools
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, cast
 
 import aio_pika
@@ -23,13 +23,12 @@ from aio_pika.abc import AbstractChannel, UnderlayChannel
 from aio_pika.tools import OneShotCallback
 from aiormq.abc import ChannelFrame, DeliveredMessage, ExceptionType
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
-from pamqp.body import ContentBody
 from pamqp.commands import Basic, Connection
-from pamqp.frame import marshal
-from pamqp.header import ContentHeader
 from yarl import URL
 
+from everwatch.common.rabbitmq import framing
 from everwatch.common.rabbitmq.deliveries import Delivered, Deliveries
+from everwatch.common.rabbitmq.framing import About
 
 # Frames read before other work gets a turn, so that a flood of deliveries cannot hide a close.
 FRAMES_A_TURN = 120
@@ -217,25 +216,9 @@ def frame_size(channel: AbstractChannel) -> int:
     return below(channel).max_content_size
 
 
-@lru_cache(maxsize=4096)
-def _method(channel: int, exchange: str, key: str) -> bytes:
-    return marshal(Basic.Publish(exchange=exchange, routing_key=key), channel)
-
-
-@lru_cache(maxsize=256)
-def _plain_header(channel: int, size: int) -> bytes:
-    return marshal(ContentHeader(0, size, Basic.Properties()), channel)
-
-
 def frames(
-    channel: AbstractChannel, exchange: str, key: str, body: bytes, **properties: Any
+    channel: AbstractChannel, exchange: str, key: str, body: bytes, about: About | None = None
 ) -> bytes:
-    """One message, for `write` to send with many others. With properties, it is persistent."""
-    number, most = (raw := below(channel)).number, raw.max_content_size
-    if properties:
-        described = Basic.Properties(delivery_mode=2, **properties)
-        header = marshal(ContentHeader(0, len(body), described), number)
-    else:
-        header = _plain_header(number, len(body))
-    parts = [marshal(ContentBody(body[at : at + most]), number) for at in range(0, len(body), most)]
-    return b"".join([_method(number, exchange, key), header, *parts])
+    """One message, for `write` to send with many others."""
+    raw = below(channel)
+    return framing.message(raw.number, raw.max_content_size, exchange, key, body, about)

@@ -26,6 +26,7 @@ from everwatch.common.model.messages import Signal, Start
 from everwatch.common.rabbitmq import driver, topology
 from everwatch.common.rabbitmq.connection import Channel, Connection, Link
 from everwatch.common.rabbitmq.driver import frames
+from everwatch.common.rabbitmq.framing import About
 from everwatch.common.rabbitmq.refusals import Refusals
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Unavailable
@@ -154,15 +155,15 @@ class Publisher:
             await self.reports(reports[:half])
             await self.reports(reports[half:])
         else:
-            await self._enqueue(self.names.state, "a report", body, content_type=JSON)
+            await self._enqueue(self.names.state, "a report", body, About(JSON, {}))
 
     async def quarantine(self, queue: str, body: bytes, error: object) -> None:
         """Put a malformed message on the error queue, for a person to look at."""
         logging.getLogger("everwatch").warning(
             "a malformed message on %s goes to %s: %.200s", queue, self.names.errors, error
         )
-        about = {"queue": queue, "error": str(error)[:500]}
-        await self._enqueue(self.names.errors, "a malformed message", body, headers=about)
+        about = About("application/octet-stream", {"queue": queue, "error": str(error)[:500]})
+        await self._enqueue(self.names.errors, "a malformed message", body, about)
 
     def _current(self) -> _Open:
         if self._open is None:
@@ -192,8 +193,8 @@ class Publisher:
             headers = {"source": event.source, "time": f"{event.time:.6f}", **mark}
             if event.ids is not None:
                 headers |= {BATCH: batches.count(event), IDS: event.ids}
-            about = {"content_type": JSON, "message_id": event.id, "headers": headers}
-            return frames(now.durable, exchange, event.topic, event.body, **about)
+            about = About(JSON, headers, event.id)
+            return frames(now.durable, exchange, event.topic, event.body, about)
 
         async with self._turn() as now:
             refused = await now.connection.driver.confirmed(now.durable, [*map(framed, events)])
@@ -211,12 +212,12 @@ class Publisher:
                 await asyncio.sleep(next(waits))
             events = await self._events(self.names.resend, events[1:], False)
 
-    async def _enqueue(self, queue: str, what: str, body: bytes, **properties: Any) -> None:
+    async def _enqueue(self, queue: str, what: str, body: bytes, about: About) -> None:
         if len(body) > (limit := await self._limit(len(body))):
             self._too_large(queue, what, len(body), limit)
             return
         async with self._turn() as now:
-            message = frames(now.durable, "", queue, body, **properties)
+            message = frames(now.durable, "", queue, body, about)
             if await now.connection.driver.confirmed(now.durable, [message]):
                 self._refused(queue)
 

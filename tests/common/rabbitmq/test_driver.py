@@ -11,6 +11,7 @@ from pamqp.commands import Basic
 
 from everwatch.common.rabbitmq import driver
 from everwatch.common.rabbitmq.connection import Connection, consume_batches
+from everwatch.common.rabbitmq.framing import About
 from everwatch.common.settings import Settings
 from everwatch.common.util.errors import Unavailable
 from tests.harness import eventually
@@ -45,7 +46,7 @@ async def test_our_frames_arrive_whole_and_in_order(connection):
     queue = await channel.declare_queue(exclusive=True)
     bodies = [b"", b"a", bytes(range(256)) * 2000]
     frames = [driver.frames(channel, "", queue.name, body) for body in bodies]
-    frames.append(driver.frames(channel, "", queue.name, b"b", message_id="m"))
+    frames.append(driver.frames(channel, "", queue.name, b"b", About("text/plain", {}, "m")))
     await connection.driver.write(b"".join(frames), wait=True)
 
     seen = await consumed(connection, queue, 4)
@@ -120,7 +121,7 @@ async def test_refusals_are_told_by_their_places(connection):
     refusing = {"x-max-length": 0, "x-overflow": "reject-publish"}
     full = await channel.declare_queue(exclusive=True, arguments=refusing)
     keys = [roomy.name, roomy.name, full.name, full.name, "nowhere"] * 200
-    messages = [driver.frames(channel, "", key, b"a", message_id="m") for key in keys]
+    messages = [driver.frames(channel, "", key, b"a", About("text/plain", {})) for key in keys]
 
     for count in (1000, 0, 2, 3):
         refused = await connection.driver.confirmed(channel, messages[:count])
