@@ -28,7 +28,7 @@ ORDER_PATIENCE = 2.0
 
 _stored = attrgetter(
     "status", "reason", "wanted", "generation", "ordered", "owner", "service", "target", "seq",
-    "ticket", "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason",
+    "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason",
     "failing",
 )  # fmt: skip
 
@@ -88,9 +88,21 @@ async def store(connection: Connection, changes: Sequence[tuple[Row, str]]) -> D
                 dispatch.tickets.append(Ticket(row.id, row.ticket, row.pool, row.target))
             elif row.ordered:
                 dispatch.ends.append((row.id, row.epoch))
-        values = columns(((row.id, event, *_stored(row)) for row, event in chunk), 20)
-        if long := await connection.fetch(SQL["store"], *values, HISTORY_LIMIT):
+        if long := await connection.fetch(SQL["store"], *_arrays(chunk), HISTORY_LIMIT):
             await connection.execute(SQL["trim"], *columns(long, 2), HISTORY_LIMIT)
         if gone := [row.id for row, _ in chunk if row.replaced and row.status == "deleted"]:
             dispatch.tickets += await succession.hand_over(connection, gone)
     return dispatch
+
+
+def _arrays(changes: Sequence[tuple[Row, str]]) -> list[Sequence[object]]:
+    """Most rows of a batch end up alike, so their values are sent once, with a range of ids."""
+    alike: dict[tuple[object, ...], list[Row]] = {}
+    for row, event in changes:
+        alike.setdefault((event, *_stored(row)), []).append(row)
+    rows: list[Row] = []
+    ranges = []
+    for values, some in alike.items():
+        ranges.append((len(rows) + 1, len(rows) + len(some), *values))
+        rows += some
+    return [[row.id for row in rows], [row.ticket for row in rows], *columns(ranges, 20)]

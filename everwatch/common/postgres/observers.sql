@@ -25,17 +25,22 @@ WITH changed AS (
         changed_at = CASE WHEN (u.status, u.failing) = (o.status, o.failing) THEN o.changed_at
                           ELSE now() END
     FROM (
-        SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::text[]),
-            unnest($5::text[]), unnest($6::bigint[]), unnest($7::bool[]), unnest($8::bigint[]),
-            unnest($9::text[]), unnest($10::bigint[]), unnest($11::int[]), unnest($12::bigint[]),
-            unnest($13::int[]), unnest($14::float8[]), unnest($15::int[]), unnest($16::bool[]),
-            unnest($17::bool[]), unnest($18::text[]), unnest($19::text[]), unnest($20::bool[])
-    ) u(id, event, status, reason, wanted, generation, ordered, owner, service, target, seq, ticket,
-        attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
+        SELECT unnest(($1::bigint[])[first:last]) AS id, unnest(($2::bigint[])[first:last]) AS ticket, *
+        FROM (
+            SELECT unnest($3::int[]), unnest($4::int[]), unnest($5::text[]), unnest($6::text[]),
+                unnest($7::text[]), unnest($8::text[]), unnest($9::bigint[]), unnest($10::bool[]),
+                unnest($11::bigint[]), unnest($12::text[]), unnest($13::bigint[]), unnest($14::int[]),
+                unnest($15::int[]), unnest($16::float8[]), unnest($17::int[]), unnest($18::bool[]),
+                unnest($19::bool[]), unnest($20::text[]), unnest($21::text[]), unnest($22::bool[])
+        ) alike(first, last, event, status, reason, wanted, generation, ordered, owner, service, target,
+            seq, attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
+        -- It cuts nothing, but the planner then expects few enough rows to look each one up.
+        LIMIT cardinality($1)
+    ) u
     WHERE o.id = u.id
     RETURNING o.id, o.changes, o.event, o.status, o.reason, o.service, o.epoch, o.attempt, o.failing
 ), {log}
-SELECT id, changes FROM changed WHERE changes > $21
+SELECT id, changes FROM changed WHERE changes > $23
 
 -- name: reword
 UPDATE everwatch.observers o SET seq = u.seq, reason = u.reason
@@ -86,10 +91,15 @@ WITH me AS (
                      WHEN o.failing THEN 'trying again; it has not worked since it began to fail'
                      ELSE 'running' END
             FROM (
-                SELECT coalesce(o.spec ->> 'budget', $7::jsonb ->> o.kind) AS budget,
-                    o.spec -> 'active' IS NOT NULL AS hours,
+                -- Looking for a word costs less than parsing the spec.
+                SELECT coalesce(
+                        CASE WHEN strpos(o.spec::text, '"budget"') > 0 THEN o.spec ->> 'budget' END,
+                        $7::jsonb ->> o.kind
+                    ) AS budget,
+                    strpos(o.spec::text, '"active"') > 0 AND o.spec -> 'active' IS NOT NULL AS hours,
                     NOT $8 OR o.isolated OR u.note IS NOT NULL OR o.kind = ANY($9::text[])
-                        OR coalesce(o.spec ->> 'isolation' = 'process', false) AS cold
+                        OR (strpos(o.spec::text, '"isolation"') > 0
+                            AND o.spec ->> 'isolation' = 'process') IS TRUE AS cold
                 OFFSET 0
             ) waits
         )

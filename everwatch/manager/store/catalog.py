@@ -1,6 +1,7 @@
 """The kinds that services have registered, and what the live ones offer."""
 
 import json
+from functools import lru_cache
 
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.offers import Offer
@@ -25,6 +26,8 @@ class Catalog:
         self._anywhere: dict[str, Offer] = {}
         self._live: dict[tuple[str, str], list[Offered]] = {}
         self._secret_schemas: dict[str, list[Schema]] = {}
+        # A manifest asks for each of its entries.
+        self.presets = lru_cache(self._presets)
 
     async def refresh(self) -> None:
         """One statement, which returns nothing unless a service has come or gone since."""
@@ -44,6 +47,7 @@ class Catalog:
                 for schema in (*own, *map(json.loads, row["secret_schemas"])):
                     kept += [] if schema in kept else [schema]
             self._version = found[0]["version"]
+            self.presets.cache_clear()
 
     async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
         live: dict[tuple[str, str], dict[str, Offered]] = {}
@@ -72,7 +76,7 @@ class Catalog:
         """Those with secret fields, of every pool and of all its earlier code."""
         return self._secret_schemas.get(kind, [])
 
-    def presets(self, kind: str, pool: str) -> list[Options]:
+    def _presets(self, kind: str, pool: str) -> list[Options]:
         """Those of all the code that may run an entry."""
         return [offer.info.options for offer, _ in self.offers(kind, pool)]
 

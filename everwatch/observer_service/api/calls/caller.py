@@ -145,7 +145,7 @@ class Caller(Emitter):
     def commit(
         self, changes: dict[str, bytes | None], events: list[Envelope], ack: int | None
     ) -> asyncio.Future[wire.Answer]:
-        """Cancelling what it returns leaves the commit alone. `shield` costs twice the callbacks."""
+        """Cancelling what it returns leaves the commit alone, at half the cost of `shield`."""
         answered = self.supervisor.loop.create_future()
 
         def stored(future: asyncio.Future[wire.Answer]) -> None:
