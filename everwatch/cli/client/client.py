@@ -68,7 +68,9 @@ class Client:
         return reply.model_validate(numbers.load(await self._http.call(method, path, body, **q)))
 
     async def _all(self, model: type[M], path: str, **query: Any) -> builtins.list[M]:
-        return [model.model_validate(each) for each in await self._http.items(path, **query)]
+        return await self._http.items(
+            path, lambda page: map(model.model_validate, numbers.load(page)), **query
+        )
 
     async def create(
         self,

@@ -1,10 +1,12 @@
 """HTTP to the manager, as plain JSON. It loads no models, so that `list` starts quickly."""
 
+import gc
 import os
 import sys
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -15,6 +17,9 @@ from everwatch.cli.client.errors import Refused, Unreachable
 from everwatch.common.model import numbers
 from everwatch.common.util.errors import EverwatchError
 from everwatch.common.util.http_limits import HEADER_LIMITS
+from everwatch.common.util.loops import ahead
+
+T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 PAGE = 10_000
@@ -82,6 +87,23 @@ def encode(body: Any) -> bytes:
         raise Refused(f"cannot send this as JSON: {error}") from None
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Searching a long list's new objects for garbage takes longer than making them."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class _Page(msgspec.Struct):
+    items: msgspec.Raw
+    next: str | None = None
+
+
 class Transport:
     """A pool of connections to one manager, opened on first use."""
 
@@ -127,15 +149,23 @@ class Transport:
             raise self._refusal(response, data)
         return data
 
-    async def items(self, path: str, **query: Any) -> list[Any]:
-        """Every item of a paged reply."""
-        found: list[Any] = []
+    async def items(
+        self, path: str, read: Callable[[Any], Iterable[T]], /, **query: Any
+    ) -> list[T]:
+        """Every item of a paged reply. `read` gets each page's as a JSON array."""
+        found: list[T] = []
+        async with aclosing(ahead(self._pages(path, query))) as pages:
+            async for page in pages:
+                with _uncollected():
+                    found += read(page.items)
+        return found
+
+    async def _pages(self, path: str, query: dict[str, Any]) -> AsyncIterator[_Page]:
         while True:
-            page = numbers.load(await self.call("GET", path, **query))
-            found += page["items"]
-            query["after"] = page.get("next")
-            if query["after"] is None:
-                return found
+            yield (page := msgspec.json.decode(await self.call("GET", path, **query), type=_Page))
+            if page.next is None:
+                return
+            query["after"] = page.next
 
     async def stream(
         self, method: str, path: str, body: Any, **query: Any

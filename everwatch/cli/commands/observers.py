@@ -43,21 +43,27 @@ async def list_(
 ) -> None:
     """List observers."""
     from everwatch.cli.client.transport import PAGE, Transport
+    from everwatch.common.model import numbers
 
     # Plain JSON, not the client's models: loading and filling those would double the time.
     query = {"selector": o.selector_of(selector), "status": status, "kind": kind, "q": search}
     query |= {"group": group, "item": item}
     flags = {"failing": failing, "in_doubt": in_doubt, "all": all}
     async with Transport(*address()) as http:
-        found = await http.items("observers", **query, **flags, service=service, limit=PAGE)
-    titles = "NAME", "KIND", "STATUS", "SERVICE", "LAST DATA", "REASON"
-    output.table(found, titles, map(_row, found))
+        read: Any = _rows if output is o.Format.TEXT else numbers.load
+        found = await http.items("observers", read, **query, **flags, service=service, limit=PAGE)
+    output.table(found, ("NAME", "KIND", "STATUS", "SERVICE", "LAST DATA", "REASON"), found)
 
 
-def _row(one: dict[str, Any]) -> tuple[Any, ...]:
-    status = out.status(one["status"], one["failing"], one["in_doubt"])
-    services, age = _services(one["services"]), out.age(one["last_data_at"])
-    return one["name"], one["kind"], status, services, age, one["reason"]
+def _rows(page: Any) -> Iterator[tuple[Any, ...]]:
+    import msgspec
+
+    shown = ["name", "kind", "status", "failing", "in_doubt", "services", "last_data_at", "reason"]
+    listed: Any = msgspec.defstruct("Listed", shown, gc=False)
+    for one in msgspec.json.decode(page, type=list[listed]):
+        status = out.status(one.status, one.failing, one.in_doubt)
+        services, age = _services(one.services), out.age(one.last_data_at)
+        yield one.name, one.kind, status, services, age, one.reason
 
 
 def _services(names: list[str]) -> str | None:

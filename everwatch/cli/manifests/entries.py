@@ -73,8 +73,9 @@ class EntryTypes:
 
     def _split(self, given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The typed fields but for `params`, and those as they were written."""
-        rest = dict(given)
-        key = next((key for key in given if self._entry.field(key)[0] == "params"), "params")
+        rest, key = dict(given), "params"
+        if key not in given:
+            key = next((key for key in given if self._entry.field(key)[0] == "params"), key)
         params = rest.pop(key, None)
         return self._entry.typed(rest), params
 

@@ -172,7 +172,7 @@ class Shape:
 
     def _scalar(self, text: str) -> Any:
         plain = isinstance(text, Plain)
-        if plain or self._no_text:
+        if (plain or self._no_text) and not text.isdigit():
             self._refuse_doubtful(text)
         if plain and not self._text_only:
             value = natural(text)

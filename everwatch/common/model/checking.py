@@ -1,5 +1,6 @@
 """Runs a validator on parameters, and says what is wrong with them without quoting them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 SECRET = "secret"
 MOST = 20
 
+_FRACTION = re.compile(rb"[0-9][.eE]")
 _MISSING = ("missing", "missing_argument")
 _OF_THE_WHOLE = ("value_error", "assertion_error", "union_tag_invalid")
 
@@ -35,7 +37,7 @@ class Fault(NamedTuple):
 
 def validate(validator: Any, params: bytes, **options: Any) -> Any:
     """The one way in which JSON reaches a model, or its stand-in."""
-    if numbers.holds_digits(given := numbers.load(params)):
+    if _FRACTION.search(params) and numbers.holds_digits(given := numbers.load(params)):
         # Pydantic's JSON parser would round them. Lax, since JSON has no dates or tuples.
         return validator.validate_python(given, strict=False, **options)
     return validator.validate_json(params, **options)

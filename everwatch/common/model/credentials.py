@@ -18,6 +18,8 @@ _HINT = re.compile(
     r"(?:headers|env|secret|password|api[-_]?key|a(?:ccess|uth|pi)[-_]?token|bot[-_]?token"
     r'|authorization)":'
 )
+# Far quicker to rule out.
+_ENDINGS = [f'{end}":' for end in ("headers", "env", "secret", "password", "key", "token", "ation")]
 _ANYWHERE = re.compile(
     r".*(secret|password|api[-_]?key|(access|auth|api|bot)[-_]?token)|authorization", re.I | re.S
 )
@@ -29,7 +31,8 @@ _SCHEME = re.compile(r"\A(bearer|basic|token|bot|api-?key) +", re.I)
 
 
 def hinted(json: str) -> bool:
-    return _HINT.search(json.lower()) is not None
+    text = json.lower()
+    return any(map(text.__contains__, _ENDINGS)) and _HINT.search(text) is not None
 
 
 def declares(schema: Any) -> bool:

@@ -55,8 +55,9 @@ def unescaped(params: bytes) -> bytes:
 
 def names(value: Any) -> set[str]:
     """The secrets that a value refers to."""
-    texts = (text for _, text in strings(value) if OPENING in text)
-    found = (name for text in texts for name in SECRET_REFERENCE.findall(text))
+    if OPENING not in repr(value):
+        return set()
+    found = (name for _, text in strings(value) for name in SECRET_REFERENCE.findall(text))
     return set(filter(SECRET_NAME.fullmatch, found))
 
 

@@ -3,7 +3,16 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -17,6 +26,19 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[at : at + size] for at in range(0, len(items), size))
+
+
+async def ahead(source: AsyncIterator[T]) -> AsyncGenerator[T]:
+    """Asks for the next item before it gives this one, so that a server works meanwhile."""
+    coming = asyncio.ensure_future(anext(source, None))
+    try:
+        while (item := await coming) is not None:
+            coming = asyncio.ensure_future(anext(source, None))
+            await asyncio.sleep(0)
+            yield item
+    finally:
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)
 
 
 def chunks_by(items: Iterable[T], weigh: Callable[[T], int], limit: int) -> Iterator[list[T]]:

@@ -69,13 +69,13 @@ def mask_urls(value: Any) -> Any:
 
 
 def _mask_url(value: Any) -> Any:
-    has_url = isinstance(value, str) and _may_hold_any(value)
+    has_url = isinstance(value, str) and may_hold_any(value)
     return _KEY.sub(_blank, mask_passwords(value)) if has_url else value
 
 
 def mask_json(text: str, keys: dict[str, str] | None = None) -> str:
     """As `mask_urls`, text by text, so that numbers keep their digits. For `keys`, see below."""
-    if not _may_hold_any(text):
+    if not may_hold_any(text):
         return text
     return _TEXT.sub(partial(_masked_text, {} if keys is None else keys), text)
 
@@ -90,7 +90,7 @@ def json_keys(text: str) -> list[str]:
     return [json.loads(match[1]) for match in _TEXT.finditer(text) if match[2]]
 
 
-def _may_hold_any(text: str) -> bool:
+def may_hold_any(text: str) -> bool:
     return "://" in text and ("@" in text or "=" in text)
 
 

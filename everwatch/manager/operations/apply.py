@@ -1,5 +1,6 @@
 """Creates and manifests: check the entries, plan under the lock, then store all or nothing."""
 
+from contextlib import aclosing
 from typing import Any
 
 from msgspec import Raw
@@ -9,7 +10,7 @@ from everwatch.common.model.spec import Entry
 from everwatch.common.postgres import succession
 from everwatch.common.postgres.database import LONG, Connection, statements
 from everwatch.common.postgres.observers import CHUNK
-from everwatch.common.util.loops import chunks
+from everwatch.common.util.loops import ahead, chunks
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations import judging, names, revisions, views
 from everwatch.manager.operations.validation import Validation
@@ -166,16 +167,20 @@ async def _plan(
     selector: Selector | None,
 ) -> Plan:
     plan = Plan(catalog.secret_schemas)
-    for chunk in chunks(validated.drafts, CHUNK):
-        stored = await lookup.stored(connection, [draft.name for draft in chunk])
-        for draft in chunk:
-            plan.consider(validated.positions[draft.name], draft, stored.get(draft.name))
+    found = (
+        (chunk, await lookup.stored(connection, [draft.name for draft in chunk]))
+        for chunk in chunks(validated.drafts, CHUNK)
+    )
+    async with aclosing(ahead(found)) as looked_up:
+        async for chunk, stored in looked_up:
+            for draft in chunk:
+                plan.consider(validated.positions[draft.name], draft, stored.get(draft.name))
     plan.check()
     await names.check(connection, plan, validated.positions)
     prunes = []
     if selector is not None:
-        found = await lookup.selected(connection, selector)
-        selected = [name for name, _, stopping in found if not stopping]
+        matching = await lookup.selected(connection, selector)
+        selected = [name for name, _, stopping in matching if not stopping]
         missing = [name for name in selected if name not in validated.positions]
         check_prune(len(missing), len(selected), len(validated.drafts), body.max_prune)
         gone = await lookup.stored(connection, missing)

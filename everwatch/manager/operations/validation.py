@@ -114,10 +114,10 @@ class Validation:
 
     def _faults(self, at: int, entry: Entry, draft: Draft) -> Iterator[tuple[str, str]]:
         known = self._catalog.find(entry.kind, entry.pool)
+        presets = self._catalog.presets(entry.kind, entry.pool)
         for budget in self._catalog.budgets(entry.kind, entry.pool, entry.budget):
             self._budgets.setdefault(budget, {})[at] = draft
-        presets = self._catalog.presets(entry.kind, entry.pool) if entry.standby else ()
-        if any(in_force(entry.subscribes, preset.subscribes) for preset in presets):
+        if entry.standby and any(in_force(entry.subscribes, p.subscribes) for p in presets):
             yield "standby", "its two copies would share no inbox, so it cannot have `subscribes`"
         if draft.per_observer and len(entry.name) > MAX_GROUP_NAME:
             yield "name", f"a group's name may have {MAX_GROUP_NAME} characters at most"
@@ -140,7 +140,8 @@ class Validation:
         key, params = (draft.kind, draft.pool), params_of(draft.spec)
         if draft.kind not in (checked := self.checked.setdefault(draft.pool, {})):
             checked[draft.kind] = self._catalog.checked(*key)
-        return any(offer.takes(params) for offer, _ in self._catalog.offers(*key))
+        offers = self._catalog.offers(*key)
+        return offers[0][0].takes(params) or any(offer.takes(params) for offer, _ in offers[1:])
 
     def refuse(self, faults: Mapping[int, Sequence[Fault]]) -> None:
         """Note what is wrong with the parameters at these positions."""

@@ -1,25 +1,27 @@
 """Observers as replies show them. These are `api.Observer`, built without pydantic for speed."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from everwatch.common.model import lifecycle
+from everwatch.common.model import credentials, lifecycle
 from everwatch.common.model.spec import Options
-from everwatch.common.util.masking import mask_json
+from everwatch.common.util.masking import mask_json, may_hold_any
 from everwatch.manager.core.manager import Manager
 from everwatch.manager.operations.families import Families, Part
 from everwatch.manager.operations.waits import Waits
 from everwatch.manager.planning.drafts import Draft
 from everwatch.manager.planning.hiding import masked_spec
-from everwatch.manager.store import listing
+from everwatch.manager.store import listing, lookup
 from everwatch.manager.store.catalog import Catalog
 from everwatch.manager.store.changes import Made
 from everwatch.manager.util.pacing import packed, pieces
 
 _SHOWN = [str(column.name) for column in listing.SHOWN]
+_SPEC_OF, _LABELS_OF, _KIND_OF = map(itemgetter, ("spec", "labels", "kind"))
 _NULL = Raw(b"null")
 
 
@@ -37,7 +39,7 @@ _astuple = msgspec.structs.astuple
 
 
 def _view(shown: Iterable[object], labels: str, spec: str) -> Any:
-    return _View(*shown, Raw(mask_json(labels)), *_astuple(_decode_spec(spec)))
+    return _View(*shown, Raw(labels), *_astuple(_decode_spec(spec)))
 
 
 def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
@@ -46,14 +48,14 @@ def just_made(catalog: Catalog, draft: Draft, made: Made) -> Any:
     known |= {"status": "created", "reason": lifecycle.WAITING, "epoch": made.epoch, "attempt": 0}
     known |= {"created_at": made.at, "changed_at": made.at, "failing": False, "in_doubt": False}
     spec = masked_spec(draft.spec, catalog.secret_schemas(draft.kind))
-    return _view(map(known.get, _SHOWN), draft.labels, spec)
+    return _view(map(known.get, _SHOWN), mask_json(draft.labels), spec)
 
 
 class _Reasons:
     """Completes the stored reasons with what only the whole fleet shows."""
 
-    def __init__(self, catalog: Catalog, waits: Waits, *others: Sequence[Any]) -> None:
-        self._catalog, self._waits = catalog, waits
+    def __init__(self, catalog: Catalog, waits: Waits, masks: bool, *others: Sequence[Any]) -> None:
+        self._catalog, self._waits, self._masks = catalog, waits, masks
         self._families = Families(*([Part(r, self._own_view(r)) for r in rows] for rows in others))
 
     @classmethod
@@ -62,11 +64,16 @@ class _Reasons:
         members = await listing.MEMBERS.fetch(manager.reads, heads=heads) if heads else []
         ids = [row["twin"] for row in (*rows, *members) if row["twin"]]
         twins = await listing.TWINS.fetch(manager.reads, ids=ids) if ids else []
+        if rows:
+            # As of these rows, so it knows the secret fields of every kind among them.
+            await manager.catalog.refresh(rows[0]["catalog"])
         rows = [*rows, *members, *twins]
-        # After the rows were read, so it knows the secret fields of every kind among them.
-        await manager.catalog.refresh()
         ids = [row["id"] for row in rows if row["status"] == "created" and row["service"] is None]
-        return cls(manager.catalog, await Waits.load(manager, ids), members, twins)
+        # One search of them all is quicker than one for each.
+        texts = "".join([*map(_SPEC_OF, rows), *map(_LABELS_OF, rows)])
+        schemas = any(map(manager.catalog.secret_schemas, set(map(_KIND_OF, rows))))
+        masks = schemas or credentials.hinted(texts) or may_hold_any(texts)
+        return cls(manager.catalog, await Waits.load(manager, ids), masks, members, twins)
 
     def view(self, row: Any) -> Any:
         view = self._own_view(row)
@@ -77,8 +84,11 @@ class _Reasons:
         return view
 
     def _own_view(self, row: Any) -> Any:
-        spec = masked_spec(row["spec"], self._catalog.secret_schemas(row["kind"]))
-        view = _view(row[: len(_SHOWN)], row["labels"], spec)
+        labels, spec = row["labels"], row["spec"]
+        if self._masks:
+            labels = mask_json(labels)
+            spec = masked_spec(spec, self._catalog.secret_schemas(row["kind"]))
+        view = _view(row[: len(_SHOWN)], labels, spec)
         if view.in_doubt:
             view.reason = (
                 f"service {view.service} has stopped renewing its lease; was: {view.reason}"
@@ -103,12 +113,14 @@ async def by_ids(manager: Manager, ids: Sequence[int]) -> list[Any]:
     return [reasons.view(row) for row in rows]
 
 
-async def detail(manager: Manager, id: int) -> dict[str, Any] | None:
-    for view in await by_ids(manager, [id]):
-        several = view.per_observer or view.standby is not _NULL
-        query = listing.DETAIL_OF_ENTRY if several else listing.DETAIL
-        for found in await query.fetch(manager.reads, id=id):
-            return msgspec.structs.asdict(view) | dict(found)
+async def detail(manager: Manager, name: str) -> dict[str, Any] | None:
+    id = lookup.id_in(name)
+    for row in await listing.ONE.fetch(manager.reads, id=id, name=name if id is None else None):
+        view, found = (await _Reasons.load(manager, [row])).view(row), [row]
+        if view.per_observer or view.standby is not _NULL:
+            found = await listing.DETAIL_OF_ENTRY.fetch(manager.reads, id=view.id)
+        for each in found:
+            return msgspec.structs.asdict(view) | {field: each[field] for field in listing.DETAIL}
     return None
 
 

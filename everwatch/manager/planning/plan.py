@@ -9,6 +9,7 @@ from msgspec import Struct
 from everwatch.common.api import FieldError
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.lifecycle import Ending
+from everwatch.common.util.masking import MASK
 from everwatch.manager.planning.dealing import group_of
 from everwatch.manager.planning.drafts import Draft, load, same
 from everwatch.manager.planning.hiding import NOT_STORED, unmask, unmask_items, unmask_labels
@@ -99,7 +100,8 @@ class Plan:
         replaces = None
         if stored and stored.stopping:
             replaces, stored = stored.id, None
-        lacking = _put_back(draft, stored, self.secret_schemas(draft.kind))
+        masked = draft.items or MASK in draft.spec or MASK in draft.labels
+        lacking = _put_back(draft, stored, self.secret_schemas(draft.kind)) if masked else ()
         faults = [*conflicts(draft, stored)] if stored else []
         if lacking:
             faults += lacking

@@ -3,16 +3,23 @@
 import json
 from functools import lru_cache
 
+from sqlalchemy import func, select
+
 from everwatch.common.model.credentials import Schema
 from everwatch.common.model.offers import Offer
 from everwatch.common.model.spec import KindInfo, Options
-from everwatch.common.postgres import offers
-from everwatch.common.postgres.database import Database, statements
+from everwatch.common.postgres import offers, tables
+from everwatch.common.postgres.database import Database
 from everwatch.common.util.errors import nearest
 from everwatch.manager.store import fleet
+from everwatch.manager.store.queries import Query, count
 
-SQL = statements(__file__)
-
+k, s = tables.kinds.c, tables.services.c
+_KINDS = Query(select(*k["name", "pool", "info", "secret_schemas"]).order_by(k.service))
+_live = select(func.concat(count, "/", func.sum(s.id))).where(fleet.IS_LIVE).scalar_subquery()
+# It changes whenever a service comes or goes: their ids only rise, and so does the sum.
+VERSION = select(func.concat(count, "/", func.sum(k.service), "/", _live).label("version"))
+_VERSION = Query(VERSION)
 
 # An offer, with the live services that make it, newest first.
 Offered = tuple[Offer, list[int]]
@@ -27,13 +34,14 @@ class Catalog:
         self._live: dict[tuple[str, str], list[Offered]] = {}
         self._secret_schemas: dict[str, list[Schema]] = {}
         # A manifest asks for each of its entries.
-        self.presets = lru_cache(self._presets)
+        self.presets, self.budgets = lru_cache(self._presets), lru_cache(self._budgets)
 
-    async def refresh(self) -> None:
-        """One statement, which returns nothing unless a service has come or gone since."""
-        if found := await self._database.fetch(SQL["changed"], self._version):
+    async def refresh(self, version: str | None = None) -> None:
+        """A caller that has just read the `VERSION` saves a statement."""
+        version = version or (await _VERSION.fetch(self._database))[0]["version"]
+        if version != self._version:
+            kinds = await _KINDS.fetch(self._database)
             self._live = await self._read_live()
-            kinds = [row for row in found if row["name"] is not None]
             self._in_pool = {
                 (row["name"], row["pool"]): Offer(KindInfo.model_validate_json(row["info"]))
                 for row in kinds
@@ -46,8 +54,9 @@ class Catalog:
                 own = self._in_pool[row["name"], row["pool"]].info.secret_schemas
                 for schema in (*own, *map(json.loads, row["secret_schemas"])):
                     kept += [] if schema in kept else [schema]
-            self._version = found[0]["version"]
+            self._version = version
             self.presets.cache_clear()
+            self.budgets.cache_clear()
 
     async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
         live: dict[tuple[str, str], dict[str, Offered]] = {}
@@ -80,7 +89,7 @@ class Catalog:
         """Those of all the code that may run an entry."""
         return [offer.info.options for offer, _ in self.offers(kind, pool)]
 
-    def budgets(self, kind: str, pool: str, own: str | None) -> list[str]:
+    def _budgets(self, kind: str, pool: str, own: str | None) -> list[str]:
         """Those that an entry may draw on."""
         return [own] if own else [p.budget for p in self.presets(kind, pool) if p.budget]
 

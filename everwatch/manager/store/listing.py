@@ -1,5 +1,6 @@
 """Observers as users list them, and how far they are with their orders."""
 
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import (
@@ -17,6 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from everwatch.common.postgres.tables import backlogs, beats, inbox, items, observers
+from everwatch.manager.store.catalog import VERSION
 from everwatch.manager.store.fleet import FAILING, IN_DOUBT, in_doubt, of_any_row
 from everwatch.manager.store.kin import OF_ENTRY
 from everwatch.manager.store.lookup import ITEMS, OWN, SELECTED
@@ -49,7 +51,7 @@ _more = (
     (o.ticket.is_(None) & o.target.is_(None) & o.follows.is_(None)).label("unplaced"),
     *o["grave", "head", "twin", "size", "wanted"],
 )
-_rows = select(*SHOWN, o.labels, o.spec, *_more)
+_rows = select(*SHOWN, o.labels, o.spec, *_more, VERSION.label("catalog"))
 _bare = literal("{}").label("labels"), literal('{"params":{}}').label("spec")
 TWINS = Query(select(*SHOWN, *_bare, *_more).where(among(o.id, "ids")))
 
@@ -81,6 +83,7 @@ def _members() -> Query:
 MEMBERS = _members()
 BY_IDS = Query(_rows.where(among(o.id, "ids")).order_by(o.name))
 _filters = dict(  # noqa: C408
+    selector=SELECTED,
     failing=FAILING,
     in_doubt=IN_DOUBT,
     undeleted=o.grave < 1,
@@ -98,30 +101,38 @@ _filters = dict(  # noqa: C408
 )
 # Before the first ANALYZE, Postgres would guess that few rows meet these, and sort the table.
 _usual = {name: likely(_filters[name]) for name in ("undeleted", "entries")}
-LIST = Pages(_rows.where(SELECTED, likely(~o.standby)), o.name, o.grave, **_filters | _usual)  # type: ignore[arg-type]
-TOTAL = Query(select(count).where(SELECTED, ~o.standby), **_filters)
-MATCHING = Query(select(o.id, o.name).where(SELECTED, ~o.standby).order_by(o.name), **_filters)
+LIST = Pages(_rows.where(likely(~o.standby)), o.name, o.grave, **_filters | _usual)  # type: ignore[arg-type]
+TOTAL = Query(select(count).where(~o.standby), **_filters)
+MATCHING = Query(select(o.id, o.name).where(~o.standby).order_by(o.name), **_filters)
 
 
-def _detail(rows: Condition) -> Query:
-    """The error of the worst of these rows, and the sums of their inboxes."""
-    ids = select(o.id).where(rows).correlate(None)
-    events = select(count).where(inbox.c.observer.in_(ids))
-    missed = select(func.sum(backlogs.c.missed)).where(backlogs.c.observer.in_(ids))
-    return Query(
-        select(
-            *o["error", "error_at", "state_version", "back_to"],
-            events.where(inbox.c.state == "pending").label("backlog"),
-            events.where(inbox.c.state == "parked").label("parked"),
-            func.coalesce(missed.scalar_subquery(), 0).cast(BigInteger).label("missed"),
-        )
-        .where(rows)
-        .order_by((o.status == "failed").desc(), o.attempt.desc(), o.error.is_(None))
-        .limit(1)
+def _detail(ours: Callable[[Any], Condition]) -> tuple[Any, ...]:
+    """A row's error, and the sums of the inboxes of the observers that are `ours`."""
+    events = select(count).where(ours(inbox.c.observer))
+    missed = select(func.sum(backlogs.c.missed)).where(ours(backlogs.c.observer))
+    return (
+        *o["error", "error_at", "state_version", "back_to"],
+        events.where(inbox.c.state == "pending").label("backlog"),
+        events.where(inbox.c.state == "parked").label("parked"),
+        func.coalesce(missed.scalar_subquery(), 0).cast(BigInteger).label("missed"),
     )
 
 
-DETAIL, DETAIL_OF_ENTRY = _detail(given(o.id)), _detail(OF_ENTRY)
+_own = _detail(lambda observer: observer == o.id)
+DETAIL = [str(column.name) for column in _own]
+# By id, or the last holder of a name.
+ONE = Query(
+    _rows.add_columns(*_own).order_by((o.grave == 0).desc(), o.grave.desc()).limit(1),
+    id=given(o.id),
+    name=given(o.name),
+)
+_of_entry = select(o.id).where(OF_ENTRY).correlate(None)
+DETAIL_OF_ENTRY = Query(
+    select(*_detail(lambda observer: observer.in_(_of_entry)))
+    .where(OF_ENTRY)
+    .order_by((o.status == "failed").desc(), o.attempt.desc(), o.error.is_(None))
+    .limit(1)
+)
 
 _drafts = select(
     *o["name", "kind", "pool", "spec", "labels", "per_observer"], ITEMS, o.max_per_service

@@ -88,10 +88,14 @@ async def by_ids(connection: Connection, ids: Sequence[int]) -> list[Brief]:
     return found
 
 
+def id_in(name: str) -> int | None:
+    return int(match[1]) if (match := _ID.fullmatch(name)) else None
+
+
 async def one(connection: Connection, name: str) -> int:
     """The last holder of a name, or the very observer that `@ID` stands for."""
-    if match := _ID.fullmatch(name):
-        return (await by_ids(connection, [int(match[1])]))[0].id
+    if (id := id_in(name)) is not None:
+        return (await by_ids(connection, [id]))[0].id
     if found := await holders(connection, [name]):
         return found[name][0]
     raise unknown([name])

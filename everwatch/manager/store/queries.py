@@ -5,7 +5,18 @@ from itertools import takewhile
 from typing import Any
 
 from asyncpg import Record
-from sqlalchemy import ARRAY, ColumnElement, Select, any_, bindparam, case, func, tuple_
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Integer,
+    Select,
+    any_,
+    bindparam,
+    case,
+    func,
+    select,
+    tuple_,
+)
 from sqlalchemy.dialects.postgresql.asyncpg import PGCompiler_asyncpg, PGDialect_asyncpg
 
 from everwatch.common.postgres.database import Connection, Database
@@ -33,8 +44,11 @@ def among(column: ColumnElement[Any], argument: str) -> Condition:
 
 
 def likely(condition: Condition) -> Condition:
-    """The same, in a form that Postgres expects nearly all rows to meet, with no statistics."""
-    return case((condition, 1)).is_not(None)
+    """The same, in a form that Postgres expects nearly all rows to meet, with no statistics.
+
+    Postgres tries the conditions with the fewest operators first, and these should come last.
+    """
+    return (case((condition, 1)) + 0 + 0 + 0 + 0).is_not(None)
 
 
 class Query:
@@ -74,7 +88,9 @@ class Pages(Query):
         )
         statement = statement.order_by(*(c.desc() if backwards else c for c in key))
         after = row < last if backwards else row > last
-        super().__init__(statement.limit(bindparam("limit")), after=after, **filters)
+        # With the limit in sight, Postgres would plan afresh for each page.
+        limit = select(bindparam("limit", type_=Integer)).scalar_subquery()
+        super().__init__(statement.limit(limit), after=after, **filters)
 
     async def page(
         self,

@@ -113,9 +113,7 @@ async def _filters(manager: Manager, query: Filters) -> dict[str, Any]:
 @routes.get("/v1/observers/{name}", response_model=ObserverDetail)
 async def show(manager: TheManager, name: str) -> Any:
     """The observer that holds the name, or else the last one that did. `@ID` is that very one."""
-    async with manager.reads.connection() as connection:
-        id = await lookup.one(connection, name)
-    if found := await views.detail(manager, id):
+    if found := await views.detail(manager, name):
         return found
     raise lookup.unknown([name])
 
