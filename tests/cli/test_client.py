@@ -8,6 +8,7 @@ import pytest
 from everwatch import Refused, Unreachable
 from everwatch.cli.client.client import Unfinished
 from everwatch.cli.client.transport import Transport
+from everwatch.common.model import numbers
 from everwatch.common.model.spec import Entry
 from tests.harness.kinds import Ticker
 
@@ -34,7 +35,7 @@ async def test_creates_lists_and_waits(fleet, monkeypatch):
     assert [one.name for one in await client.list("a=b+c &d")] == names
     async with Transport(fleet.url, fleet.token) as http:
         assert json.loads(await http.call("GET", "session")) == {"read_only": False}
-        assert await http.items("observers", limit=2) == json.loads(
+        assert await http.items("observers", numbers.load, limit=2) == json.loads(
             (await fleet.cli("list", "-o", "json")).stdout
         )
 
