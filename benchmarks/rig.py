@@ -9,6 +9,7 @@ import tempfile
 import traceback
 from contextlib import asynccontextmanager
 from pathlib import Path
+from subprocess import TimeoutExpired
 from time import monotonic
 
 from benchmarks import usage
@@ -165,4 +166,8 @@ class Rig:
                 yield site
         finally:
             if self.postgres.running and self.broker.running:
-                await site.erase()
+                try:
+                    await site.erase()
+                except TimeoutExpired:
+                    # After a million stops, it can be busy with acknowledgements for minutes.
+                    await self.broker.wipe()
