@@ -7,6 +7,7 @@ rest by itself. The seed fixes the faults; the machine's timing still varies.
 """
 
 import asyncio
+import logging
 import random
 import shutil
 import tempfile
@@ -233,6 +234,8 @@ def main(
     """Break a private fleet at random. Exits with 1, and keeps the logs, if a promise breaks."""
     folder = Path(tempfile.mkdtemp(prefix="everwatch-chaos-"))
     typer.echo(f"Logs and the journal are in {folder}")
+    # Its own listener loses the broker with every such fault.
+    logging.getLogger("aiormq").setLevel(logging.CRITICAL)
     if not asyncio.run(_run(folder, faults, observers, seed, term, cluster)):
         raise typer.Exit(1)
     shutil.rmtree(folder)
