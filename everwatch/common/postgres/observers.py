@@ -28,8 +28,7 @@ ORDER_PATIENCE = 2.0
 
 _stored = attrgetter(
     "status", "reason", "wanted", "generation", "ordered", "owner", "service", "target", "seq",
-    "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason",
-    "failing",
+    "attempt", "due_at", "burials", "isolated", "rerun", "ending", "ending_reason", "failing",
 )  # fmt: skip
 
 

@@ -25,15 +25,17 @@ WITH changed AS (
         changed_at = CASE WHEN (u.status, u.failing) = (o.status, o.failing) THEN o.changed_at
                           ELSE now() END
     FROM (
-        SELECT unnest(($1::bigint[])[first:last]) AS id, unnest(($2::bigint[])[first:last]) AS ticket, *
+        SELECT unnest(($1::bigint[])[first:last]) AS id,
+            unnest(($2::bigint[])[first:last]) AS ticket, *
         FROM (
             SELECT unnest($3::int[]), unnest($4::int[]), unnest($5::text[]), unnest($6::text[]),
                 unnest($7::text[]), unnest($8::text[]), unnest($9::bigint[]), unnest($10::bool[]),
-                unnest($11::bigint[]), unnest($12::text[]), unnest($13::bigint[]), unnest($14::int[]),
-                unnest($15::int[]), unnest($16::float8[]), unnest($17::int[]), unnest($18::bool[]),
-                unnest($19::bool[]), unnest($20::text[]), unnest($21::text[]), unnest($22::bool[])
-        ) alike(first, last, event, status, reason, wanted, generation, ordered, owner, service, target,
-            seq, attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
+                unnest($11::bigint[]), unnest($12::text[]), unnest($13::bigint[]),
+                unnest($14::int[]), unnest($15::int[]), unnest($16::float8[]), unnest($17::int[]),
+                unnest($18::bool[]), unnest($19::bool[]), unnest($20::text[]), unnest($21::text[]),
+                unnest($22::bool[])
+        ) alike(first, last, event, status, reason, wanted, generation, ordered, owner, service,
+            target, seq, attempt, due_at, burials, isolated, rerun, ending, ending_reason, failing)
         -- It cuts nothing, but the planner then expects few enough rows to look each one up.
         LIMIT cardinality($1)
     ) u
@@ -161,9 +163,11 @@ FROM unnest($2::bigint[], $3::bigint[]) u(id, generation), {free}
 WHERE o.id = free.id AND o.generation = u.generation
 
 -- name: forget_refusals
-UPDATE everwatch.observers o SET refused_by = ARRAY(SELECT unnest(refused_by) EXCEPT SELECT unnest(them))
-FROM (SELECT id, array_agg(them) FROM unnest($1::bigint[], $2::bigint[]) e(id, them) GROUP BY id) u(id, them),
-    {free}
+UPDATE everwatch.observers o
+SET refused_by = ARRAY(SELECT unnest(refused_by) EXCEPT SELECT unnest(them))
+FROM (
+    SELECT id, array_agg(them) FROM unnest($1::bigint[], $2::bigint[]) e(id, them) GROUP BY id
+) u(id, them), {free}
 WHERE o.id = free.id
 
 -- name: downgrade

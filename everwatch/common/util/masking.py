@@ -74,7 +74,7 @@ def _mask_url(value: Any) -> Any:
 
 
 def mask_json(text: str, keys: dict[str, str] | None = None) -> str:
-    """As `mask_urls`, text by text, so that numbers keep their digits. For `keys`, see below."""
+    """As `mask_urls`, text by text, so that numbers keep their digits, and with `mask_key`."""
     if not may_hold_any(text):
         return text
     return _TEXT.sub(partial(_masked_text, {} if keys is None else keys), text)

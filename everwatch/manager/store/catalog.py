@@ -1,5 +1,6 @@
 """The kinds that services have registered, and what the live ones offer."""
 
+import asyncio
 import json
 from functools import lru_cache
 
@@ -33,6 +34,7 @@ class Catalog:
         self._anywhere: dict[str, Offer] = {}
         self._live: dict[tuple[str, str], list[Offered]] = {}
         self._secret_schemas: dict[str, list[Schema]] = {}
+        self._reading = asyncio.Lock()
         # A manifest asks for each of its entries.
         self.presets, self.budgets = lru_cache(self._presets), lru_cache(self._budgets)
 
@@ -40,23 +42,29 @@ class Catalog:
         """A caller that has just read the `VERSION` saves a statement."""
         version = version or (await _VERSION.fetch(self._database))[0]["version"]
         if version != self._version:
-            kinds = await _KINDS.fetch(self._database)
-            self._live = await self._read_live()
-            self._in_pool = {
-                (row["name"], row["pool"]): Offer(KindInfo.model_validate_json(row["info"]))
-                for row in kinds
-            }
-            self._anywhere = {name: known for (name, _), known in self._in_pool.items()}
-            self._secret_schemas = {}
-            for row in kinds:
-                kept = self._secret_schemas.setdefault(row["name"], [])
-                # The last release's records have only the kind's own schema.
-                own = self._in_pool[row["name"], row["pool"]].info.secret_schemas
-                for schema in (*own, *map(json.loads, row["secret_schemas"])):
-                    kept += [] if schema in kept else [schema]
-            self._version = version
-            self.presets.cache_clear()
-            self.budgets.cache_clear()
+            # One at a time, or a slow read could put earlier kinds back.
+            async with self._reading:
+                if version != self._version:
+                    await self._read(version)
+
+    async def _read(self, version: str) -> None:
+        kinds = await _KINDS.fetch(self._database)
+        self._live = await self._read_live()
+        self._in_pool = {
+            (row["name"], row["pool"]): Offer(KindInfo.model_validate_json(row["info"]))
+            for row in kinds
+        }
+        self._anywhere = {name: known for (name, _), known in self._in_pool.items()}
+        self._secret_schemas = {}
+        for row in kinds:
+            kept = self._secret_schemas.setdefault(row["name"], [])
+            # The last release's records have only the kind's own schema.
+            own = self._in_pool[row["name"], row["pool"]].info.secret_schemas
+            for schema in (*own, *map(json.loads, row["secret_schemas"])):
+                kept += [] if schema in kept else [schema]
+        self._version = version
+        self.presets.cache_clear()
+        self.budgets.cache_clear()
 
     async def _read_live(self) -> dict[tuple[str, str], list[Offered]]:
         live: dict[tuple[str, str], dict[str, Offered]] = {}
