@@ -3,10 +3,10 @@
 What `frames`, `write` and `subscribe` save, in processor µs (`python -m benchmarks.driver`):
 
                         here  aio-pika
-    publish an event       7        46
-    publish a start        2        46
-    receive a start        3        63
-    acknowledge            2        12
+    publish an event       2        57
+    publish a start        2        54
+    receive a start        4        57
+    acknowledge            2        16
 """
 
 import asyncio
