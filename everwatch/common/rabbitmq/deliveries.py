@@ -8,11 +8,11 @@ from pamqp.commands import Basic
 from pamqp.constants import FRAME_HEADER, FRAME_METHOD
 from pamqp.heartbeat import Heartbeat
 
+from everwatch.common.rabbitmq.framing import FRAME
+
 # Given a delivery's tag, whether it is a redelivery, and its body.
 Delivered: TypeAlias = Callable[[int, bool, bytes], None]
 
-# Its type, channel and size. One more byte ends it.
-_FRAME = Struct(">BHI")
 _DELIVER = Basic.Deliver.index.to_bytes(4)
 _ACK, _NACK = Basic.Ack.index.to_bytes(4), Basic.Nack.index.to_bytes(4)
 _DELIVERY = Struct(">Q?").unpack_from
@@ -34,8 +34,8 @@ class Deliveries:
 
     def feed(self, data: bytes) -> None:
         data, at, others = self._unread + data, 0, []
-        while (start := at + _FRAME.size) <= len(data):
-            kind, channel, size = _FRAME.unpack_from(data, at)
+        while (start := at + FRAME.size) <= len(data):
+            kind, channel, size = FRAME.unpack_from(data, at)
             if (end := start + size) >= len(data):
                 break
             if not self._take(kind, channel, data[start:end]):

@@ -9,8 +9,10 @@ from pamqp.constants import FRAME_BODY, FRAME_END_CHAR, FRAME_HEADER
 from pamqp.encode import encode_table_value, short_string
 from pamqp.frame import marshal
 
-# A frame's type, channel and size; and then, in a header, its class, the body's size and flags.
-_FRAME, _HEADER = Struct(">BHI").pack, Struct(">BHIHxxQH").pack
+# A frame's type, channel and size. One more byte ends it.
+FRAME = Struct(">BHI")
+# A header goes on with its class, the body's size and flags.
+_HEADER = Struct(f"{FRAME.format}HxxQH").pack
 _FLAGS = Basic.Properties.flags
 _ABOUT = _FLAGS["content_type"] | _FLAGS["headers"] | _FLAGS["delivery_mode"]
 _name = lru_cache(short_string)
@@ -52,5 +54,5 @@ def message(
     parts = [_method(channel, exchange, key), header, fields, FRAME_END_CHAR]
     for at in range(0, len(body), frame_size):
         part = body[at : at + frame_size]
-        parts += _FRAME(FRAME_BODY, channel, len(part)), part, FRAME_END_CHAR
+        parts += FRAME.pack(FRAME_BODY, channel, len(part)), part, FRAME_END_CHAR
     return b"".join(parts)

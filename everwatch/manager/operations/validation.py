@@ -140,8 +140,7 @@ class Validation:
         key, params = (draft.kind, draft.pool), params_of(draft.spec)
         if draft.kind not in (checked := self.checked.setdefault(draft.pool, {})):
             checked[draft.kind] = self._catalog.checked(*key)
-        offers = self._catalog.offers(*key)
-        return offers[0][0].takes(params) or any(offer.takes(params) for offer, _ in offers[1:])
+        return any(offer.takes(params) for offer, _ in self._catalog.offers(*key))
 
     def refuse(self, faults: Mapping[int, Sequence[Fault]]) -> None:
         """Note what is wrong with the parameters at these positions."""

@@ -76,7 +76,7 @@ class Runner:
                 if items := self.supervisor.items.get(message.id):
                     items.replace(message.items or ())
                 if dealt := self._copies.get(message.id):
-                    dealt.pair_with(message.partner, dealt.epoch)
+                    dealt.pair_with(message.partner)
             case wire.Cancel():
                 for id in message.ids:
                     if id in self._copies:

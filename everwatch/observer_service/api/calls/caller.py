@@ -134,8 +134,21 @@ class Caller(Emitter):
 
     async def listen(self) -> None:
         """Have its partner's notes brought here, or it would repeat what they name."""
-        call = self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, self.epoch))
-        await asyncio.wait([call], timeout=LISTEN_WAIT)
+        await asyncio.wait([self._listen()], timeout=LISTEN_WAIT)
+
+    def _listen(self) -> asyncio.Future[wire.Answer]:
+        return self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, self.epoch))
+
+    def pair_with(self, partner: int | None) -> None:
+        """`standby` may have been turned on or off while it runs."""
+        if self.pair is not None:
+            self.pair.change(partner)
+        elif partner is not None:
+            self.pair = self._new_pair(partner, second=False)
+            self.pair.from_start = False
+            if self.blind is None:
+                self.pair.carry_on()
+            self._listen()
 
     async def confirmed(self) -> None:
         """Wait until the broker has what was emitted, so that nothing durable runs ahead of it."""

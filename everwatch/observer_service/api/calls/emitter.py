@@ -49,17 +49,6 @@ class Emitter:
             gap=self._gap,
         )
 
-    def pair_with(self, partner: int | None, epoch: int) -> None:
-        """`standby` may have been turned on or off while it runs."""
-        if self.pair is not None:
-            self.pair.change(partner)
-        elif partner is not None:
-            self.pair = self._new_pair(partner, second=False)
-            self.pair.from_start = False
-            if self.blind is None:
-                self.pair.carry_on()
-            self.supervisor.call(wire.Listen(next(self.supervisor.numbers), self.id, epoch))
-
     def envelopes(
         self, topic: str, bodies: Sequence[bytes], ids: Sequence[str] | None
     ) -> list[Envelope]:
